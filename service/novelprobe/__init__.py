@@ -1,0 +1,1 @@
+"""Tells, from an LLM's hidden states, whether its answer is memorized or novel."""

@@ -1,0 +1,1 @@
+"""Engines run the hosted model and hand its hidden states to readers."""

@@ -1,0 +1,134 @@
+"""What serving, training and evaluation may ask of an engine."""
+
+from collections.abc import AsyncGenerator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from novelprobe.engines.hosted import HostedModel
+
+Floats: TypeAlias = NDArray[np.float32]
+
+
+class Reader(Protocol):
+    """Turns hidden states into readings inside the engine's step, for a whole batch at once."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        """Indices into transformers' `hidden_states`: 0 is the embedding, the last follows the final norm."""
+
+    def read(self, states: Floats) -> Floats:
+        """[tokens, layers, hidden] -> [tokens, ...]"""
+
+
+@dataclass(frozen=True)
+class RawStates:
+    """The reader that keeps the states themselves."""
+
+    layers: tuple[int, ...]
+    name: str = "states"
+
+    def read(self, states: Floats) -> Floats:
+        return states
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_tokens: int
+    temperature: float = 0.0
+    top_p: float = 1.0
+    seed: int | None = None
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Ends a job before its first token when the named prompt reader reaches the threshold."""
+
+    reader: str
+    threshold: float
+
+    def stops(self, readings: Mapping[str, float] | Mapping[str, Floats]) -> bool:
+        return float(readings[self.reader]) >= self.threshold
+
+
+@dataclass(frozen=True)
+class Job:
+    """One prompt, and the answer to sample or to force. With neither, nothing is decoded."""
+
+    prompt: tuple[int, ...]
+    sampling: Sampling | None = None
+    forced_answer: tuple[int, ...] = ()
+    prompt_readers: tuple[Reader, ...] = ()
+    token_reader: Reader | None = None
+    gate: Gate | None = None
+    top_logprobs: int | None = None  # None skips likelihoods altogether
+    scope: str = ""  # cached prefixes are shared only within a scope
+
+
+@dataclass(frozen=True)
+class Prefilled:
+    """A job's first event: what each prompt reader made of the last prompt token."""
+
+    readings: Mapping[str, Floats]
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """From the model's own distribution, before temperature and penalties."""
+
+    logprob: float
+    entropy: float
+    is_top_choice: bool
+    alternatives: tuple[tuple[int, float], ...]
+
+
+@dataclass(frozen=True)
+class Token:
+    """An answer token. Its reading comes from the state that predicted it, so it costs no extra step."""
+
+    id: int
+    reading: Floats | None
+    likelihood: Likelihood | None
+    finish: Literal["stop", "length"] | None  # with "stop", the token is the end marker and has no text
+
+
+Event: TypeAlias = Prefilled | Token
+
+
+@dataclass
+class EngineStats:
+    waiting: int = 0
+    running: int = 0
+    kv_cache_usage: float = 0.0
+    prefilled_tokens: int = 0
+    decoded_tokens: int = 0
+    reader_seconds: float = 0.0
+
+
+class Engine(Protocol):
+    @property
+    def model(self) -> HostedModel: ...
+
+    @property
+    def dtype(self) -> str: ...
+
+    @property
+    def context_length(self) -> int: ...
+
+    @property
+    def alive(self) -> bool: ...
+
+    def stats(self) -> EngineStats: ...
+
+    def run(self, job: Job) -> AsyncGenerator[Event, None]:
+        """Yields Prefilled, then each Token. Closing the generator aborts the job."""
+
+    def close(self) -> None: ...

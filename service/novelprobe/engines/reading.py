@@ -1,0 +1,23 @@
+"""Runs readers on a step's states, a batch at a time."""
+
+import numpy as np
+import structlog
+
+from novelprobe.engines.protocol import Floats, Reader
+from novelprobe.errors import RequestFailedError
+
+log = structlog.get_logger()
+
+
+def read_each(reader: Reader, states: Floats) -> list[Floats | RequestFailedError]:
+    """One reading or failure for each row: a bad row never fails its batch mates, and never gets a score."""
+    failure = RequestFailedError(f"The {reader.name} probe failed on this request, so there is no verdict.")
+    try:
+        readings = reader.read(states)
+    except Exception as error:
+        if len(states) > 1:
+            return [result for row in states for result in read_each(reader, row[None])]
+        log.error("A probe failed", probe=reader.name, cause=repr(error))
+        return [failure]
+    finite = np.isfinite(states).all(axis=(1, 2)) & np.isfinite(readings).reshape(len(states), -1).all(axis=1)
+    return [reading if is_finite else failure for reading, is_finite in zip(readings, finite, strict=True)]

@@ -1,0 +1,113 @@
+"""Attention for unpadded batches over one shared KV cache, plugged in through AttentionInterface."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface
+
+from novelprobe.engines.transformers.sequence import Chunk
+
+ATTENTION_NAME = "novelprobe_shared_cache"
+# What one more kernel call costs, in query-key pairs.
+CALL_COST = {"cpu": 1500, "cuda": 1_000_000}
+
+
+class KeyValueCache:
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._layers: dict[torch.nn.Module, torch.Tensor] = {}
+
+    def store(self, layer: torch.nn.Module, slots: torch.Tensor, entries: torch.Tensor) -> torch.Tensor:
+        """entries: [tokens, 2, kv heads, head size] -> the layer's whole cache"""
+        if layer not in self._layers:
+            self._layers[layer] = entries.new_empty((self._capacity, *entries.shape[1:]))
+        return self._layers[layer].index_copy_(0, slots, entries)
+
+
+class Group:
+    """Chunks that attend in one call to the union of their slots, so a shared prefix is read once."""
+
+    def __init__(self, chunks: list[Chunk], first_row: int, like: torch.Tensor) -> None:
+        paths = [np.array(chunk.sequence.slots[: chunk.end]) for chunk in chunks]
+        slots = np.unique(np.concatenate(paths))
+        distances = []
+        for chunk, path in zip(chunks, paths, strict=True):
+            key_positions = np.full(len(slots), chunk.end)  # others' slots count as the future
+            key_positions[np.searchsorted(slots, path)] = np.arange(chunk.end)
+            distances.append(np.arange(chunk.start, chunk.end)[:, None] - key_positions)
+        self._distance = torch.from_numpy(np.concatenate(distances)).to(like.device)  # [queries, slots]
+        self._dtype = like.dtype
+        self._masks: dict[tuple[int | None, int], torch.Tensor] = {}
+        self.slots = torch.from_numpy(slots).to(like.device)
+        self.rows = slice(first_row, first_row + len(self._distance))
+
+    def mask(self, window: int | None, heads_per_key: int) -> torch.Tensor:
+        if (window, heads_per_key) not in self._masks:
+            hidden = self._distance < 0
+            if window:
+                hidden |= self._distance >= window
+            mask = torch.zeros_like(hidden, dtype=self._dtype).masked_fill_(hidden, -torch.inf)
+            self._masks[window, heads_per_key] = mask.repeat(heads_per_key, 1)
+        return self._masks[window, heads_per_key]
+
+
+class StepLayout:
+    """Where the tokens of one step are written, and what each may see."""
+
+    def __init__(self, chunks: list[Chunk], cache: KeyValueCache, like: torch.Tensor) -> None:
+        self.cache = cache
+        written = [slot for chunk in chunks for slot in chunk.sequence.slots[chunk.start : chunk.end]]
+        self.written = torch.tensor(written, device=like.device)
+        self.groups: list[Group] = []
+        for members in _grouped(chunks, CALL_COST[like.device.type]):
+            self.groups.append(Group(members, self.groups[-1].rows.stop if self.groups else 0, like))
+
+
+def _grouped(chunks: list[Chunk], call_cost: int) -> Iterator[list[Chunk]]:
+    """Joins neighbours while the masked-out pairs cost less than another call and another read."""
+    members: list[Chunk] = []
+    slots: set[int] = set()
+    queries = 0
+    for chunk in chunks:
+        own, size = set(chunk.sequence.slots[: chunk.end]), chunk.end - chunk.start
+        shared = len(own & slots)
+        wasted = queries * (len(own) - shared) + size * (len(slots) - shared)
+        if members and wasted > call_cost + 8 * shared:
+            yield members
+            members, slots, queries = [], set(), 0
+        members.append(chunk)
+        slots |= own
+        queries += size
+    yield members
+
+
+def attend(
+    module: torch.nn.Module,
+    query: torch.Tensor,  # [1, heads, tokens, head size]
+    key: torch.Tensor,  # [1, kv heads, tokens, head size]
+    value: torch.Tensor,
+    attention_mask: None,
+    *,
+    step_layout: StepLayout,
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    **_: Any,
+) -> tuple[torch.Tensor, None]:
+    heads, key_heads, head_size = query.shape[1], key.shape[1], query.shape[3]
+    entries = torch.stack((key[0].transpose(0, 1), value[0].transpose(0, 1)), dim=1)
+    cache = step_layout.cache.store(module, step_layout.written, entries)
+    outputs = []
+    for group in step_layout.groups:
+        keys, values = cache.index_select(0, group.slots).permute(1, 2, 0, 3)[:, None]
+        # Heads that share a key become more rows of one head, so keys are not repeated.
+        queries = query[:, :, group.rows].reshape(1, key_heads, -1, head_size)
+        mask = group.mask(sliding_window, heads // key_heads)
+        output = scaled_dot_product_attention(queries, keys, values, mask, scale=scaling)
+        outputs.append(output.reshape(1, heads, -1, head_size).transpose(1, 2))
+    return torch.cat(outputs, dim=1), None
+
+
+AttentionInterface.register(ATTENTION_NAME, attend)

@@ -1,0 +1,139 @@
+"""An async front end over one thread that schedules, runs and postprocesses."""
+
+import asyncio
+import queue
+import threading
+from collections import defaultdict
+from collections.abc import AsyncGenerator
+from dataclasses import replace
+from typing import TypeAlias
+
+import structlog
+import torch
+
+from novelprobe.engines.hosted import HostedModel
+from novelprobe.engines.protocol import EngineStats, Event, Job
+from novelprobe.engines.transformers.loading import EngineOptions, LoadedModel, load_model
+from novelprobe.engines.transformers.postprocess import postprocess
+from novelprobe.engines.transformers.sequence import Chunk, Sequence
+from novelprobe.errors import EngineDeadError, RequestFailedError, TooLongError
+
+log = structlog.get_logger()
+
+Mailbox: TypeAlias = asyncio.Queue[Event | Exception | None]
+
+
+class TransformersEngine:
+    def __init__(self, model: HostedModel, options: EngineOptions) -> None:
+        self.model = model
+        loaded: LoadedModel = load_model(model, options)
+        self.dtype, self.context_length = loaded.dtype, loaded.context_length
+        self.alive = True
+        self._runner, self._scheduler = loaded.runner, loaded.scheduler
+        self._stats = EngineStats()
+        self._arrivals: queue.SimpleQueue[Sequence | None] = queue.SimpleQueue()
+        self._listeners: dict[Sequence, tuple[asyncio.AbstractEventLoop, Mailbox]] = {}
+        self._thread = threading.Thread(target=self._work, name="engine", daemon=True)
+        self._thread.start()
+
+    def stats(self) -> EngineStats:
+        scheduler = self._scheduler
+        running = sum(bool(each.slots) for each in scheduler.running)
+        return replace(
+            self._stats,
+            waiting=max(len(self._listeners) - running, 0),
+            running=running,
+            kv_cache_usage=1 - scheduler.tree.available / scheduler.tree.capacity,
+        )
+
+    async def run(self, job: Job) -> AsyncGenerator[Event, None]:
+        length = len(job.prompt) + (job.sampling.max_tokens if job.sampling else len(job.forced_answer))
+        if length > self.context_length:
+            raise TooLongError(f"This needs {length} tokens, and the context holds {self.context_length}.")
+        sequence = Sequence(job)
+        mailbox: Mailbox = asyncio.Queue()
+        # Listening comes before the check, so a dying engine either sees this job or is seen by it.
+        self._listeners[sequence] = (asyncio.get_running_loop(), mailbox)
+        try:
+            if not self.alive:
+                raise EngineDeadError("The engine has stopped.")
+            self._arrivals.put(sequence)
+            while (item := await mailbox.get()) is not None:
+                if isinstance(item, Exception):
+                    raise item
+                yield item
+        finally:
+            sequence.finished = True
+            del self._listeners[sequence]
+
+    def close(self) -> None:
+        self._arrivals.put(None)
+        self._thread.join()
+
+    def _work(self) -> None:
+        try:
+            with torch.inference_mode():
+                while self._receive():
+                    if chunks := self._scheduler.schedule():
+                        self._step(chunks)
+        except Exception:
+            log.exception("The engine loop died")
+        finally:
+            self.alive = False
+            stranded = list(self._listeners)
+            for sequence in stranded:
+                sequence.finish(EngineDeadError("The engine has stopped."))
+            self._deliver(stranded)
+
+    def _receive(self) -> bool:
+        scheduler = self._scheduler
+        while not self._arrivals.empty() or not (scheduler.running or scheduler.waiting):
+            if (sequence := self._arrivals.get()) is None:
+                return False
+            scheduler.waiting.append(sequence)
+        return True
+
+    def _step(self, chunks: list[Chunk]) -> None:
+        sequences = [chunk.sequence for chunk in chunks]
+        try:
+            output = self._runner.forward(chunks)
+        except Exception:
+            self._isolate_failure(sequences)
+        else:
+            decoded = sum(bool(chunk.sequence.sampler) and chunk.start >= len(chunk.sequence.job.prompt) for chunk in chunks)
+            self._stats.decoded_tokens += decoded
+            self._stats.prefilled_tokens += sum(chunk.end - chunk.start for chunk in chunks) - decoded
+            postprocess(chunks, output, self.model.end_tokens, self._stats)
+        self._deliver(sequences)
+
+    def _isolate_failure(self, suspects: list[Sequence]) -> None:
+        """Fails a sequence only once it has failed alone."""
+        self._scheduler.forget_cache()
+        if len(suspects) == 1:
+            log.exception("The model failed on a request")
+            suspects[0].finish(RequestFailedError("The model failed on this request, so there is no verdict."))
+            return
+        scheduler, everyone = self._scheduler, self._scheduler.waiting
+        for suspect in suspects:
+            scheduler.waiting, goal = [suspect], suspect.next_read + 1
+            while suspect.next_read < goal and (chunks := scheduler.schedule()):
+                self._step(chunks)
+            scheduler.forget_cache()
+        scheduler.waiting = everyone
+
+    def _deliver(self, sequences: list[Sequence]) -> None:
+        parcels: defaultdict[asyncio.AbstractEventLoop, list[tuple[Mailbox, Event | Exception | None]]]
+        parcels = defaultdict(list)
+        for sequence in sequences:
+            if listener := self._listeners.get(sequence):
+                loop, mailbox = listener
+                parcels[loop] += [(mailbox, item) for item in sequence.outbox]
+            sequence.outbox.clear()
+        for loop, items in parcels.items():
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(_post, items)
+
+
+def _post(items: list[tuple[Mailbox, Event | Exception | None]]) -> None:
+    for mailbox, item in items:
+        mailbox.put_nowait(item)

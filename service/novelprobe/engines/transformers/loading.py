@@ -1,0 +1,102 @@
+"""Loads the weights and picks the fastest runner that reproduces transformers' own results."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import structlog
+import torch
+from pydantic import BaseModel, ConfigDict, Field
+from transformers import AutoModelForCausalLM
+
+from novelprobe.engines.hosted import HostedModel
+from novelprobe.engines.protocol import Job, Sampling
+from novelprobe.engines.transformers.attention import ATTENTION_NAME
+from novelprobe.engines.transformers.packing import pack_linears
+from novelprobe.engines.transformers.runner import BatchedRunner, Runner, SerialRunner
+from novelprobe.engines.transformers.scheduler import Scheduler
+from novelprobe.engines.transformers.sequence import Sequence
+from novelprobe.errors import InputError
+
+log = structlog.get_logger()
+
+
+class EngineOptions(BaseModel):
+    """The embedded engine's `--engine-args`. Unset ones depend on the device."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    device: str | None = Field(None, pattern=r"^(cpu|cuda(:\d+)?)$")
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None
+    kv_cache_memory_bytes: int | None = Field(None, gt=0)
+    max_num_batched_tokens: int | None = Field(None, ge=4)
+    max_model_len: int | None = Field(None, ge=2)
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    runner: Runner
+    scheduler: Scheduler
+    dtype: str
+    context_length: int
+
+
+def load_model(model: HostedModel, options: EngineOptions) -> LoadedModel:
+    device = torch.device(options.device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    on_gpu = device.type == "cuda"
+    dtype = options.dtype or ("bfloat16" if on_gpu else "float32")
+    try:
+        network: Any = AutoModelForCausalLM.from_pretrained(model.folder, dtype=dtype, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot load {model.id} as a causal language model: {error}") from error
+    network.to(device).requires_grad_(False)
+
+    budget = options.kv_cache_memory_bytes or (torch.cuda.mem_get_info(device)[0] // 2 if on_gpu else 2 << 30)
+    capacity = budget // _cache_bytes_per_token(network)
+    batched = _try_batching(network)
+    if not batched:
+        log.warning("This architecture runs one request at a time in each step, with no shared prefixes")
+    return LoadedModel(
+        runner=BatchedRunner(network, capacity) if batched else SerialRunner(network),
+        scheduler=Scheduler(capacity, options.max_num_batched_tokens or (4096 if on_gpu else 256), batched),
+        dtype=dtype,
+        context_length=min(model.max_positions, capacity, options.max_model_len or capacity),
+    )
+
+
+def _cache_bytes_per_token(network: Any) -> int:
+    config = network.config.get_text_config()
+    heads = getattr(config, "num_attention_heads", 1)
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    key_heads = getattr(config, "num_key_value_heads", None) or heads
+    return int(2 * config.num_hidden_layers * key_heads * head_size * network.dtype.itemsize)
+
+
+def _try_batching(network: Any) -> bool:
+    """Switches the network to shared-cache attention and packed weights, if it stays the same model."""
+    config = network.config.get_text_config()
+    # These differ from plain attention only on inputs longer or sharper than the trial below.
+    if (
+        not network.is_backend_compatible()
+        or not set(getattr(config, "layer_types", None) or ()) <= {"full_attention", "sliding_attention"}
+        or getattr(config, "attn_logit_softcapping", None)
+        or (getattr(config, "rope_parameters", None) or {}).get("rope_type") == "longrope"
+    ):
+        return False
+    own_attention = network.config._attn_implementation
+    prompts = [(5, 6, 7, 8), (5, 6, 9)]
+    with torch.inference_mode():
+        expected = network(torch.tensor([prompts[1]], device=network.device)).logits[0, -1].float().cpu()
+        network.set_attn_implementation(ATTENTION_NAME)
+        scheduler = Scheduler(capacity=64, step_tokens=64, share_prefixes=True)
+        scheduler.waiting = [Sequence(Job(prompt, Sampling(1))) for prompt in prompts]
+        try:
+            actual = BatchedRunner(network, 64).forward(scheduler.schedule()).logits[-1]
+            tolerance = 1e-2 if network.dtype == torch.float32 else 1e-1
+            agrees = bool((actual - expected).norm() <= tolerance * (expected - expected.mean()).norm())
+        except (TypeError, RuntimeError, AttributeError):
+            agrees = False
+    if agrees:
+        pack_linears(network)
+    else:
+        network.set_attn_implementation(own_attention)
+    return agrees

@@ -1,0 +1,87 @@
+"""Turns a step's states and logits into each sequence's events."""
+
+import time
+from collections import defaultdict
+from typing import Literal, TypeAlias
+
+import torch
+
+from novelprobe.engines.protocol import EngineStats, Floats, Prefilled, Reader, Token
+from novelprobe.engines.reading import read_each
+from novelprobe.engines.transformers.runner import StepOutput, read_rows
+from novelprobe.engines.transformers.sampler import likelihood_of
+from novelprobe.engines.transformers.sequence import Chunk, Sequence
+from novelprobe.errors import RequestFailedError
+
+Readings: TypeAlias = dict[tuple[Reader, int], Floats | RequestFailedError]
+
+
+def postprocess(chunks: list[Chunk], output: StepOutput, end_tokens: frozenset[int], stats: EngineStats) -> None:
+    rows = read_rows(chunks)
+    started = time.perf_counter()
+    readings = _run_readers(chunks, rows, output)
+    stats.reader_seconds += time.perf_counter() - started
+
+    logits = iter(output.logits)
+    for chunk, chunk_rows in zip(chunks, rows, strict=True):
+        for row in chunk_rows:
+            row_logits = next(logits) if chunk.needs_logits else None
+            try:
+                if not chunk.sequence.finished:
+                    _advance(chunk.sequence, readings, row, row_logits, end_tokens)
+            except RequestFailedError as error:
+                chunk.sequence.finish(error)
+
+
+def _run_readers(chunks: list[Chunk], rows: list[range], output: StepOutput) -> Readings:
+    wanted: defaultdict[Reader, list[int]] = defaultdict(list)
+    for chunk, chunk_rows in zip(chunks, rows, strict=True):
+        job = chunk.sequence.job
+        if len(job.prompt) - 1 in chunk.read_positions:
+            for reader in job.prompt_readers:
+                wanted[reader].append(chunk_rows[0])
+        if job.token_reader and chunk_rows:
+            wanted[job.token_reader] += chunk_rows
+
+    readings: Readings = {}
+    for reader, reader_rows in wanted.items():
+        index = torch.tensor(reader_rows, device=output.hidden_states[0].device)
+        states = torch.cat([output.hidden_states[layer].index_select(1, index) for layer in reader.layers])
+        results = read_each(reader, states.transpose(0, 1).float().contiguous().cpu().numpy())
+        readings.update(zip(((reader, row) for row in reader_rows), results, strict=True))
+    return readings
+
+
+def _advance(
+    sequence: Sequence, readings: Readings, row: int, logits: torch.Tensor | None, end_tokens: frozenset[int]
+) -> None:
+    def reading_of(reader: Reader) -> Floats:
+        result = readings[reader, row]
+        if isinstance(result, RequestFailedError):
+            raise result
+        return result
+
+    job = sequence.job
+    answered = sequence.next_read + 1 - len(job.prompt)
+    sequence.next_read += 1
+    if not answered:
+        prefilled = Prefilled({reader.name: reading_of(reader) for reader in job.prompt_readers})
+        sequence.outbox.append(prefilled)
+        if not (job.sampling or job.forced_answer) or (job.gate and job.gate.stops(prefilled.readings)):
+            sequence.finish()
+            return
+
+    if sequence.sampler and job.sampling and logits is not None:
+        token, limit = sequence.sampler.sample(logits), job.sampling.max_tokens
+        sequence.tokens.append(token)
+    else:
+        token, limit = job.forced_answer[answered], len(job.forced_answer)
+    finish: Literal["stop", "length"] | None = "length" if answered + 1 == limit else None
+    if job.sampling and token in end_tokens:
+        finish = "stop"
+    likelihood = None
+    if job.top_logprobs is not None and logits is not None:
+        likelihood = likelihood_of(token, logits, job.top_logprobs)
+    sequence.outbox.append(Token(token, reading_of(job.token_reader) if job.token_reader else None, likelihood, finish))
+    if finish:
+        sequence.finish()

@@ -1,0 +1,82 @@
+"""Runs the model on a step's chunks."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Protocol
+
+import torch
+
+from novelprobe.engines.transformers.attention import KeyValueCache, StepLayout
+from novelprobe.engines.transformers.sequence import Chunk
+
+
+@dataclass(frozen=True)
+class StepOutput:
+    hidden_states: tuple[torch.Tensor, ...]  # a [1, tokens, hidden] for each layer, the chunks end to end
+    logits: torch.Tensor  # [rows, vocabulary] on the CPU: the read positions of chunks that need logits
+
+
+class Runner(Protocol):
+    def forward(self, chunks: list[Chunk]) -> StepOutput: ...
+
+
+def read_rows(chunks: list[Chunk]) -> list[range]:
+    """For each chunk, where its read positions lie among the step's tokens."""
+    ends = accumulate(chunk.end - chunk.start for chunk in chunks)
+    return [range(end - len(chunk.read_positions), end) for chunk, end in zip(chunks, ends, strict=True)]
+
+
+def _logit_rows(chunks: list[Chunk]) -> list[int]:
+    pairs = zip(chunks, read_rows(chunks), strict=True)
+    return [row for chunk, rows in pairs if chunk.needs_logits for row in rows]
+
+
+class BatchedRunner:
+    """One unpadded forward pass for all chunks, on the shared KV cache."""
+
+    def __init__(self, network: Any, capacity: int) -> None:
+        self._network = network
+        self._like = network.get_input_embeddings().weight
+        self._cache = KeyValueCache(capacity)
+
+    def forward(self, chunks: list[Chunk]) -> StepOutput:
+        device = self._like.device
+        tokens = [token for chunk in chunks for token in chunk.sequence.tokens[chunk.start : chunk.end]]
+        positions = [position for chunk in chunks for position in range(chunk.start, chunk.end)]
+        inputs = {
+            "input_ids": torch.tensor([tokens], device=device),
+            "position_ids": torch.tensor([positions], device=device),
+            "step_layout": StepLayout(chunks, self._cache, self._like),
+            "use_cache": False,
+            "output_hidden_states": True,
+        }
+        if rows := _logit_rows(chunks):
+            output = self._network(**inputs, logits_to_keep=torch.tensor(rows, device=device))
+            return StepOutput(output.hidden_states, output.logits[0].float().cpu())
+        return StepOutput(self._network.base_model(**inputs).hidden_states, torch.empty(0))
+
+
+class SerialRunner:
+    """One pass a chunk on the model's own cache, for architectures that the batched runner cannot host."""
+
+    def __init__(self, network: Any) -> None:
+        self._network = network
+
+    def forward(self, chunks: list[Chunk]) -> StepOutput:
+        outputs = [self._forward_one(chunk) for chunk in chunks]
+        layers = zip(*(output.hidden_states for output in outputs), strict=True)
+        return StepOutput(
+            tuple(torch.cat(layer, dim=1) for layer in layers), torch.cat([output.logits for output in outputs])
+        )
+
+    def _forward_one(self, chunk: Chunk) -> StepOutput:
+        sequence = chunk.sequence
+        rows = _logit_rows([chunk])
+        output = (self._network if rows else self._network.base_model)(
+            torch.tensor([sequence.tokens[chunk.start : chunk.end]], device=self._network.device),
+            cache=sequence.private_cache,
+            use_cache=True,
+            output_hidden_states=True,
+        )
+        sequence.private_cache = output.cache
+        return StepOutput(output.hidden_states, output.logits[0, rows].float().cpu() if rows else torch.empty(0))

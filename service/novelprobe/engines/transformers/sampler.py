@@ -1,0 +1,64 @@
+"""Picks the next token, and says how likely a token was."""
+
+import random
+from collections import Counter
+
+import torch
+
+from novelprobe.engines.protocol import Likelihood, Sampling
+
+# Below this, dividing by the temperature overflows and the choice is greedy anyway.
+MIN_TEMPERATURE = 1e-4
+NUCLEUS_GUESS = 256
+
+
+class Sampler:
+    def __init__(self, settings: Sampling) -> None:
+        self._settings = settings
+        self._random = random.Random(settings.seed)
+        self._counts: Counter[int] = Counter()
+
+    def sample(self, logits: torch.Tensor) -> int:
+        """logits: [vocabulary], on the CPU"""
+        logits = self._adjusted(logits)
+        if self._settings.temperature < MIN_TEMPERATURE:
+            token = int(logits.numpy().argmax())
+        else:
+            token = self._draw(torch.softmax(logits / self._settings.temperature, dim=0))
+        self._counts[token] += 1
+        return token
+
+    def _adjusted(self, logits: torch.Tensor) -> torch.Tensor:
+        settings = self._settings
+        shifts = dict(settings.logit_bias)
+        if settings.presence_penalty or settings.frequency_penalty:
+            for token, count in self._counts.items():
+                penalty = settings.presence_penalty + settings.frequency_penalty * count
+                shifts[token] = shifts.get(token, 0.0) - penalty
+        if not shifts:
+            return logits
+        return logits.index_add(0, torch.tensor(list(shifts)), logits.new_tensor(list(shifts.values())))
+
+    def _draw(self, probabilities: torch.Tensor) -> int:
+        top_p = self._settings.top_p
+        if top_p >= 1:
+            return self._pick(probabilities.cumsum(0))
+        # Sorting the whole vocabulary is slow, and the nucleus is nearly always small.
+        best = probabilities.topk(min(NUCLEUS_GUESS, len(probabilities)))
+        values, tokens = best if best.values.sum() >= top_p else probabilities.sort(descending=True)
+        cumulative = values.cumsum(0)
+        return int(tokens[self._pick(cumulative[: int((cumulative < top_p).sum()) + 1])])
+
+    def _pick(self, cumulative: torch.Tensor) -> int:
+        return int(torch.searchsorted(cumulative, (1 - self._random.random()) * cumulative[-1]))
+
+
+def likelihood_of(token: int, logits: torch.Tensor, alternatives: int) -> Likelihood:
+    logprobs = torch.log_softmax(logits, dim=0)
+    best = logprobs.topk(alternatives)
+    return Likelihood(
+        logprob=float(logprobs[token]),
+        entropy=float(-(logprobs.exp() * logprobs).nansum()),
+        is_top_choice=bool(logprobs[token] == logprobs.max()),
+        alternatives=tuple(zip(best.indices.tolist(), best.values.tolist(), strict=True)),
+    )

@@ -1,0 +1,50 @@
+"""A job's progress through the engine."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from novelprobe.engines.protocol import Event, Job
+from novelprobe.engines.transformers.sampler import Sampler
+
+
+class Sequence:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        # The last forced token predicts nothing that is read, so it is never computed.
+        self.tokens = [*job.prompt, *job.forced_answer[:-1]]
+        self.sampler = Sampler(job.sampling) if job.sampling else None
+        self.slots: list[int] = []  # one for each token computed so far
+        self.next_read = len(job.prompt) - 1  # the first position whose state is still needed
+        self.private_cache: Any = None  # for models that cannot use the shared KV cache
+        self.outbox: list[Event | Exception | None] = []  # None follows the last event
+        self.finished = False
+
+    @property
+    def remaining(self) -> int:
+        return len(self.tokens) - len(self.slots)
+
+    @property
+    def is_decoding(self) -> bool:
+        return self.sampler is not None and self.remaining == 1 and len(self.tokens) > len(self.job.prompt)
+
+    def finish(self, error: Exception | None = None) -> None:
+        self.outbox.append(error)
+        self.finished = True
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The positions of one sequence that a step computes."""
+
+    sequence: Sequence
+    start: int
+    end: int
+
+    @property
+    def read_positions(self) -> range:
+        return range(max(self.start, self.sequence.next_read), self.end)
+
+    @property
+    def needs_logits(self) -> bool:
+        job = self.sequence.job
+        return job.sampling is not None or job.top_logprobs is not None

@@ -1,0 +1,35 @@
+"""Failures whose message is written for the user."""
+
+
+class NovelProbeError(Exception):
+    """The message names the cause and holds no prompt or answer text."""
+
+    code = "novelprobe_error"
+
+
+class InputError(NovelProbeError):
+    """A request, option or file is at fault; retrying it will not help."""
+
+    code = "invalid_request"
+
+    def __init__(self, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+
+
+class TooLongError(InputError):
+    code = "context_length_exceeded"
+
+
+class OverloadedError(NovelProbeError):
+    code = "overloaded"
+
+
+class RequestFailedError(NovelProbeError):
+    """The model or a probe failed on one request; the engine goes on."""
+
+    code = "audit_failed"
+
+
+class EngineDeadError(NovelProbeError):
+    code = "engine_dead"
