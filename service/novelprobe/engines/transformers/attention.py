@@ -12,7 +12,7 @@ from novelprobe.engines.transformers.sequence import Chunk
 
 ATTENTION_NAME = "novelprobe_shared_cache"
 # What one more kernel call costs, in query-key pairs.
-CALL_COST = {"cpu": 1500, "cuda": 1_000_000}
+CALL_COST = {"cpu": 200, "cuda": 1_000_000}
 
 
 class KeyValueCache:

@@ -1,0 +1,42 @@
+"""Reads reference works from text files, JSON Lines or CSV."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from novelprobe.errors import InputError
+from novelprobe.tables import CSV_SUFFIXES, JSON_SUFFIXES, read_lines, read_texts
+
+TABLE_SUFFIXES = (*CSV_SUFFIXES, *JSON_SUFFIXES)
+TEXT_SUFFIXES = (".txt", ".md")
+
+
+@dataclass(frozen=True)
+class Work:
+    title: str
+    text: str
+    author: str = ""
+
+
+def corpus_files(paths: Sequence[Path]) -> list[Path]:
+    files: list[Path] = []
+    suffixes = (*TEXT_SUFFIXES, *TABLE_SUFFIXES)
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"The references {path} do not exist.")
+        inside = (file for file in path.rglob("*") if file.suffix.lower() in suffixes and file.is_file())
+        found = sorted(file for file in inside if not file.name.startswith(".")) if path.is_dir() else [path]
+        if not found:
+            raise InputError(f"{path} holds no file that ends in {', '.join(suffixes)}.")
+        files += found
+    return files
+
+
+def read_works(files: Sequence[Path]) -> Iterator[Work]:
+    for file in files:
+        if file.suffix.lower() not in TABLE_SUFFIXES:
+            yield Work(file.stem, "".join(read_lines(file)))
+            continue
+        for text, row in read_texts(file, ("text", "content")):
+            title = row.find(["title"]) or row.find(["id"]) or f"{file.name}, line {row.line}"
+            yield Work(str(title), text, str(row.find(["author"]) or ""))

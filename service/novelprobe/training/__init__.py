@@ -1,0 +1,1 @@
+"""Recipes that take a model to a probe bundle."""

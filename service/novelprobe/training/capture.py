@@ -1,0 +1,108 @@
+"""Runs jobs through an engine and keeps their states, so that a killed run loses nothing."""
+
+import asyncio
+import json
+import sqlite3
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+from safetensors.numpy import load, save
+from tqdm import tqdm
+
+from novelprobe.engines.protocol import Engine, Floats, Job, Prefilled, Token
+from novelprobe.errors import InputError
+
+STORE_VERSION = 1
+JOBS_IN_FLIGHT = 96
+SORTING_BLOCK = 1000
+HALF_MAX = float(np.finfo(np.float16).max)
+
+
+@dataclass(frozen=True)
+class Capture:
+    """What a job gave. An array that the job did not ask for is empty."""
+
+    prompt_states: Floats  # [layers, hidden]
+    tokens: NDArray[np.int32]  # the answer, without its end marker
+    token_states: NDArray[np.float16]  # [tokens, layers, hidden]
+    logprobs: Floats
+    entropies: Floats
+    top_choices: NDArray[np.bool_]
+
+
+class CaptureStore:
+    """Captures are keyed by weights, precision and job, so any run may reuse any other's."""
+
+    def __init__(self, engine: Engine, path: Path) -> None:
+        self.engine = engine
+        self._database = sqlite3.connect(path, timeout=600, isolation_level=None)
+        (version,) = self._database.execute("PRAGMA user_version").fetchone()
+        if version > STORE_VERSION:
+            raise InputError(f"{path} was written by a newer NovelProbe (format {version}). Upgrade to read it.")
+        self._database.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+            f"PRAGMA user_version = {STORE_VERSION};"
+            "CREATE TABLE IF NOT EXISTS captures (key TEXT PRIMARY KEY, arrays BLOB NOT NULL);"
+        )
+
+    def capture(self, jobs: Sequence[Job], description: str) -> Iterator[Capture]:
+        """Runs the jobs that are not stored yet, then reads all back in order, one at a time."""
+        keys = [self._key(job) for job in jobs]
+        stored = {key for (key,) in self._database.execute("SELECT key FROM captures")}
+        # Sorting brings shared prefixes together; doing it by blocks keeps a partial run a fair sample.
+        order = sorted(range(len(jobs)), key=lambda index: (index // SORTING_BLOCK, jobs[index].prompt))
+        missing = {keys[index]: jobs[index] for index in order if keys[index] not in stored}
+        done = len(jobs) - len(missing)
+        with tqdm(desc=description, total=len(jobs), initial=done, mininterval=2, smoothing=0.01) as progress:
+            asyncio.run(self._run_all(iter(missing.items()), progress))
+        return map(self._read, keys)
+
+    async def _run_all(self, pending: Iterator[tuple[str, Job]], progress: "tqdm[object]") -> None:
+        async def work() -> None:
+            for key, job in pending:
+                arrays = save(vars(await run_job(self.engine, job)))
+                self._database.execute("INSERT OR REPLACE INTO captures VALUES (?, ?)", (key, arrays))
+                progress.update()
+
+        await asyncio.gather(*(work() for _ in range(JOBS_IN_FLIGHT)))
+
+    def _read(self, key: str) -> Capture:
+        (arrays,) = self._database.execute("SELECT arrays FROM captures WHERE key = ?", (key,)).fetchone()
+        return Capture(**load(arrays))
+
+    def _key(self, job: Job) -> str:
+        identity = [
+            self.engine.model.weights_fingerprint,
+            self.engine.dtype,
+            job.prompt,
+            job.forced_answer,
+            job.sampling and asdict(job.sampling),
+            [reader.layers for reader in job.prompt_readers],
+            job.token_reader and job.token_reader.layers,
+            job.top_logprobs,
+        ]
+        return xxhash.xxh3_128_hexdigest(json.dumps(identity).encode())
+
+
+async def run_job(engine: Engine, job: Job) -> Capture:
+    prompt_states = np.zeros(0, np.float32)
+    tokens: list[Token] = []
+    async for event in engine.run(job):
+        if isinstance(event, Prefilled):
+            prompt_states = next(iter(event.readings.values()), prompt_states)
+        elif event.finish != "stop":
+            tokens.append(event)
+    states = np.array([token.reading for token in tokens if token.reading is not None], np.float32)
+    likelihoods = [token.likelihood for token in tokens if token.likelihood]
+    return Capture(
+        prompt_states=np.ascontiguousarray(prompt_states),
+        tokens=np.array([token.id for token in tokens], np.int32),
+        token_states=states.clip(-HALF_MAX, HALF_MAX).astype(np.float16),
+        logprobs=np.array([each.logprob for each in likelihoods], np.float32),
+        entropies=np.array([each.entropy for each in likelihoods], np.float32),
+        top_choices=np.array([each.is_top_choice for each in likelihoods], bool),
+    )
