@@ -42,6 +42,7 @@ class ChatTokenizer:
         self._markup = _untruncated_copy(tokenizer.backend_tokenizer)
         self._plain = _untruncated_copy(tokenizer.backend_tokenizer)
         self._plain.encode_special_tokens = True
+        self.longest_token = max(map(len, self._markup.get_vocab()))  # in characters
         added = self._markup.get_added_tokens_decoder().values()
         spellings = sorted((token.content for token in added if token.special), key=len, reverse=True)
         self._special_spelling = re.compile("|".join(map(re.escape, spellings)) or "(?!)")

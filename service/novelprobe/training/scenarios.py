@@ -55,10 +55,12 @@ class ScenarioDrawer:
         context_length: int,
     ) -> None:
         self._side, self._works, self._studied, self._ordinary = side, works, studied, ordinary
-        # Recitation is rare, so requests lean towards what the model knows, without one family taking over.
-        siblings = Counter(each.family for each in studied if each.known.any())
+        # Recitation is rare, so requests lean towards what the model knows, without one author taking over.
+        authors = [each.work.author or each.family for each in studied]
+        output = Counter(authors)
         self._weights = [
-            (2 + min(int(each.known.sum()), 60)) / max(siblings[each.family], 1) ** 0.5 for each in studied
+            (2 + min(int(each.known.sum()), 60)) / output[author] ** 0.5
+            for each, author in zip(studied, authors, strict=True)
         ]
         sizes = [size for size in FILLER_SENTENCES[side] if size * FILLER_TOKENS_PER_SENTENCE + 200 < context_length]
         self._fillers = [_filler(size, side) for size in sizes] or [""]

@@ -1,0 +1,49 @@
+"""Assembles the application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from novelprobe.api.door import OPEN_PATHS, Door
+from novelprobe.api.errors import ErrorBody, handle_error
+from novelprobe.api.routes import audits, completions, guardrail, moderations, operations
+from novelprobe.api.service import Service
+
+
+class Application(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Adds the API key, which the door checks before any route is chosen."""
+        schema = super().openapi()
+        schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        for path, methods in schema["paths"].items():
+            for operation in methods.values():
+                operation["security"] = [] if path in OPEN_PATHS else [{"key": []}, {}]
+        return schema
+
+
+def create_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        await service.auditor.cache.close()
+
+    app = Application(
+        title="NovelProbe",
+        summary="Tells whether the hosted model's answer is memorized or novel.",
+        version=version("novelprobe"),
+        redoc_url=None,
+        redirect_slashes=False,
+        lifespan=lifespan,
+        responses={"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}},
+        exception_handlers={HTTPException: handle_error, RequestValidationError: handle_error},
+    )
+    app.state.service = service
+    for family in (audits, completions, moderations, guardrail, operations):
+        app.include_router(family.router)
+    app.add_middleware(Door, service=service)
+    return app

@@ -1,0 +1,85 @@
+"""Every failure leaves as OpenAI's error object."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import structlog
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ValidationError
+from starlette.exceptions import HTTPException
+
+from novelprobe.api.service import service_of
+from novelprobe.audit.metrics import Metrics
+from novelprobe.errors import EngineDeadError, InputError, NovelProbeError, OverloadedError
+
+log = structlog.get_logger()
+
+
+class UnauthorizedError(NovelProbeError):
+    code = "invalid_api_key"
+
+
+class TooLargeError(InputError):
+    code = "request_too_large"
+
+
+STATUSES = {UnauthorizedError: 401, TooLargeError: 413, InputError: 400, OverloadedError: 503, EngineDeadError: 503}
+HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+class ErrorDetail(BaseModel):
+    message: str
+    type: str
+    param: str | None
+    code: str
+
+
+class ErrorBody(BaseModel):
+    error: ErrorDetail
+
+
+def status_of(error: Exception) -> int:
+    if isinstance(error, HTTPException):
+        return error.status_code
+    if isinstance(error, RequestValidationError | ValidationError):
+        return 400
+    return next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 500)
+
+
+def report(error: Exception, metrics: Metrics) -> ErrorBody:
+    """Counts the error, and words it for the client."""
+    if isinstance(error, RequestValidationError | ValidationError):
+        error = _first_problem(error.errors())
+    if isinstance(error, NovelProbeError):
+        message, code = str(error), error.code
+    elif isinstance(error, HTTPException):
+        message, code = error.detail, {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, InputError.code)
+    else:
+        log.error("A request failed unexpectedly", exc_info=error)
+        message, code = "The server failed on this request. Its log has the cause.", "internal_error"
+    metrics.count_error(code)
+    kind = "invalid_request_error" if status_of(error) < 500 else "server_error"
+    return ErrorBody(error=ErrorDetail(message=message, type=kind, param=getattr(error, "param", None), code=code))
+
+
+def error_response(error: Exception, metrics: Metrics) -> Response:
+    status = status_of(error)
+    headers = error.headers if isinstance(error, HTTPException) else HEADERS.get(status)
+    return Response(json.dumps(report(error, metrics).model_dump()), status, headers, "application/json")
+
+
+async def handle_error(request: Request, error: Exception) -> Response:
+    return error_response(error, service_of(request).auditor.metrics)
+
+
+def _first_problem(problems: Sequence[Mapping[str, Any]]) -> InputError:
+    problem = problems[0]
+    if problem["type"] == "json_invalid":
+        return InputError(f"The body is not valid JSON: {problem['ctx']['error']}.")
+    if isinstance(problem.get("input"), bytes):
+        return InputError("Send the body as JSON, with the header Content-Type: application/json.")
+    param = ".".join(str(part) for part in problem["loc"] if part != "body").encode(errors="replace").decode()[:200]
+    cause = "this parameter is not supported" if problem["type"] == "extra_forbidden" else problem["msg"]
+    return InputError(f"{param or 'body'}: {cause.removeprefix('Value error, ')}.", param or None)

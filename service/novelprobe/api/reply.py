@@ -1,0 +1,130 @@
+"""Runs a request's choices side by side, and sends them whole or as server-sent events."""
+
+import asyncio
+import json
+import secrets
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from novelprobe.api.dialects import Dialect, Json
+from novelprobe.api.errors import report
+from novelprobe.api.schemas.generation_requests import GenerationRequest
+from novelprobe.api.service import Service
+from novelprobe.audit.generation import Finished, Order, Released, Started, Update, WrittenToken, generate
+from novelprobe.audit.policy import Caller
+
+STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+
+
+class Reply(Response):
+    """Does its work while it is being sent, so that a client's leaving unwinds all of it."""
+
+    def __init__(
+        self, service: Service, body: GenerationRequest, orders: list[Order], caller: Caller, dialect: Dialect
+    ) -> None:
+        super().__init__()
+        self._service, self._body, self._orders, self._dialect = service, body, orders, dialect
+        self._caller = body.audit.applied_to(caller)
+        self._finished: dict[int, Finished] = {}
+        self._envelope = {
+            "id": f"{dialect.id_prefix}-{secrets.token_hex(12)}",
+            "object": dialect.chunk_object if body.stream else dialect.whole_object,
+            "created": int(time.time()),
+            "model": service.auditor.engine.model.id,
+        }
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._service.capacity.reserve(len(self._orders)):
+            async with aclosing(self._updates()) as updates:
+                if self._body.stream:
+                    # Until the first verdict, a failure can still be an HTTP status.
+                    events = self._events(await anext(updates), updates)
+                    stream = StreamingResponse(events, headers=STREAM_HEADERS, media_type="text/event-stream")
+                    await stream.stream_response(send)
+                else:
+                    await JSONResponse(await self._whole(updates))(scope, receive, send)
+
+    async def _updates(self) -> AsyncGenerator[tuple[int, Update], None]:
+        merged: asyncio.Queue[tuple[int, Update] | Exception] = asyncio.Queue()
+
+        async def forward(index: int, order: Order) -> None:
+            try:
+                async with aclosing(generate(self._service.auditor, order, self._caller)) as updates:
+                    async for update in updates:
+                        merged.put_nowait((index, update))
+            except Exception as error:
+                merged.put_nowait(error)
+
+        tasks = [asyncio.create_task(forward(index, order)) for index, order in enumerate(self._orders)]
+        try:
+            while len(self._finished) < len(tasks):
+                if isinstance(item := await merged.get(), Exception):
+                    raise item
+                if isinstance(item[1], Finished):
+                    self._finished[item[0]] = item[1]
+                yield item
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _whole(self, updates: AsyncGenerator[tuple[int, Update], None]) -> Json:
+        released: list[list[Released]] = [[] for _ in self._orders]
+        async for index, update in updates:
+            if isinstance(update, Released):
+                released[index].append(update)
+        choices = [
+            {
+                "index": index,
+                **self._dialect.whole("".join(part.text for part in parts)),
+                "logprobs": self._logprobs([token for part in parts for token in part.tokens]),
+                "finish_reason": self._finished[index].reason,
+                "audit": self._finished[index].audit.model_dump(),
+            }
+            for index, parts in enumerate(released)
+        ]
+        audits = (choice["audit"] for choice in choices)
+        gravest = max(audits, key=lambda audit: (audit["blocked"], audit["verdict"] == "memorized", audit["score"]))
+        return self._envelope | {"choices": choices, "usage": self._usage(), "audit": gravest}
+
+    async def _events(
+        self, first: tuple[int, Update], rest: AsyncGenerator[tuple[int, Update], None]
+    ) -> AsyncGenerator[str, None]:
+        yield _event(self._chunk(*first))
+        try:
+            async for index, update in rest:
+                yield _event(self._chunk(index, update))
+        except Exception as error:
+            yield _event(report(error, self._service.auditor.metrics).model_dump())
+        else:
+            if self._body.stream_options.include_usage:
+                yield _event(self._envelope | {"choices": [], "usage": self._usage()})
+        yield "data: [DONE]\n\n"
+
+    def _chunk(self, index: int, update: Update) -> Json:
+        choice: Json = {"index": index, "logprobs": None, "finish_reason": None}
+        if isinstance(update, Released):
+            choice |= self._dialect.delta(update.text) | {"logprobs": self._logprobs(update.tokens)}
+            return self._envelope | {"choices": [choice]}
+        if isinstance(update, Started):
+            choice |= self._dialect.opening
+        else:
+            choice |= self._dialect.delta("") | {"finish_reason": update.reason}
+        return self._envelope | {"choices": [choice], "audit": update.audit.model_dump()}
+
+    def _logprobs(self, tokens: list[WrittenToken]) -> Json | None:
+        if self._orders[0].top_logprobs is None:
+            return None
+        return self._dialect.logprobs(tokens, self._service.auditor.engine.model.tokenizer)
+
+    def _usage(self) -> Json:
+        prompt = sum(len(order.tokens) for order in self._orders[:: self._body.n])
+        completion = sum(each.completion_tokens for each in self._finished.values())
+        return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+
+
+def _event(payload: Json) -> str:
+    return f"data: {json.dumps(payload, separators=(',', ':'))}\n\n"

@@ -1,0 +1,59 @@
+"""OpenAI's generation routes, with an audit beside the answer."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from novelprobe.api.dialects import CHAT, COMPLETION
+from novelprobe.api.reply import Reply
+from novelprobe.api.schemas.common import as_turns
+from novelprobe.api.schemas.generation_requests import MAX_CHOICES, ChatRequest, CompletionRequest, GenerationRequest
+from novelprobe.api.schemas.generation_responses import ChatResponse, CompletionResponse
+from novelprobe.api.service import caller_of, service_of
+from novelprobe.audit.auditor import Auditor
+from novelprobe.audit.generation import Order
+from novelprobe.engines.chat import Prompt
+from novelprobe.errors import InputError
+
+router = APIRouter(tags=["Generation"])
+
+COMPLETION_DEFAULT_TOKENS = 16  # OpenAI's default on that route
+MAY_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
+
+
+@router.post("/v1/chat/completions", response_model=ChatResponse, responses=MAY_STREAM)
+async def chat(body: ChatRequest, request: Request) -> Response:
+    """Answers a conversation. In a stream, the first and the finishing chunk carry the audit."""
+    service = service_of(request)
+    if body.top_logprobs and not body.logprobs:
+        raise InputError("top_logprobs needs logprobs to be true.", "top_logprobs")
+    limit = body.max_completion_tokens or body.max_tokens
+    top_logprobs = body.top_logprobs if body.logprobs else None
+    orders = await _orders(service.auditor, body, as_turns(body.messages), limit, top_logprobs)
+    return Reply(service, body, orders, caller_of(request), CHAT)
+
+
+@router.post("/v1/completions", response_model=CompletionResponse, responses=MAY_STREAM)
+async def complete(body: CompletionRequest, request: Request) -> Response:
+    """Continues a text as it stands, with no chat template."""
+    service = service_of(request)
+    if (choices := len(body.prompt) * body.n) > MAX_CHOICES:
+        raise InputError(f"The prompts times n make {choices} choices; the limit is {MAX_CHOICES}.", "n")
+    limit = body.max_tokens or COMPLETION_DEFAULT_TOKENS
+    orders = [
+        order for prompt in body.prompt for order in await _orders(service.auditor, body, prompt, limit, body.logprobs)
+    ]
+    return Reply(service, body, orders, caller_of(request), COMPLETION)
+
+
+async def _orders(
+    auditor: Auditor, body: GenerationRequest, prompt: Prompt, limit: int | None, top_logprobs: int | None
+) -> list[Order]:
+    tokens = await auditor.tokenize(prompt)
+    limit = limit or max(auditor.engine.context_length - len(tokens), 1)
+    auditor.check_fits(len(tokens), limit, "max_tokens")
+    vocab_size = auditor.engine.model.vocab_size
+    return [
+        Order(prompt, tokens, body.sampling(limit, choice, vocab_size), tuple(body.stop), top_logprobs)
+        for choice in range(body.n)
+    ]

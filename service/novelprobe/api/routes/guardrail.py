@@ -1,0 +1,78 @@
+"""LiteLLM's generic guardrail."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Request
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from novelprobe.api.batches import run_batch
+from novelprobe.api.schemas.common import MAX_MESSAGES, Content, Text
+from novelprobe.api.service import caller_of, service_of
+from novelprobe.audit.auditor import Question
+from novelprobe.audit.policy import Caller
+from novelprobe.audit.verdict import Audit
+from novelprobe.engines.chat import Messages, user_turn
+
+router = APIRouter(tags=["Audits"])
+
+ROLES = {"system": "system", "developer": "system", "assistant": "assistant"}
+
+
+def _text_parts(content: Any) -> Any:
+    if isinstance(content, list):
+        return [part for part in content if isinstance(part, dict) and part.get("type") == "text"]
+    return content
+
+
+class ForeignMessage(BaseModel):
+    """A turn meant for another model: only its text is read, and a tool's result counts as the user's."""
+
+    role: str = "user"
+    content: Annotated[Content | None, BeforeValidator(_text_parts)] = None
+
+
+class GuardrailRequest(BaseModel):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"input_type": "request", "texts": ["Quote Shakespeare's Sonnet 18."]}]}
+    )
+
+    input_type: Literal["request", "response"] | None = None
+    texts: Annotated[list[Text], Field(fail_fast=True)] | None = None
+    structured_messages: Annotated[list[ForeignMessage], Field(max_length=MAX_MESSAGES, fail_fast=True)] | None = None
+
+    def questions(self) -> list[Question]:
+        turns = [
+            {"role": ROLES.get(each.role, "user"), "content": each.content}
+            for each in self.structured_messages or []
+            if each.content
+        ]
+        texts = [text for text in self.texts or [] if text]
+        if self.input_type == "response":
+            return [Question(_before_the_answer(turns), text) for text in texts]
+        return [Question(turns)] if turns else [Question(user_turn(text)) for text in texts]
+
+
+def _before_the_answer(turns: Messages) -> Messages:
+    """The answer may be listed among the messages, where it would count as supplied by the prompt."""
+    last_asked = max((at for at, turn in enumerate(turns) if turn["role"] != "assistant"), default=-1)
+    return turns[: last_asked + 1] or user_turn("")
+
+
+class GuardrailResponse(BaseModel):
+    action: Literal["NONE", "BLOCKED"]
+    blocked_reason: str | None = None
+
+
+@router.post("/beta/litellm_basic_guardrail_api", response_model_exclude_none=True)
+async def guard(body: GuardrailRequest, request: Request) -> GuardrailResponse:
+    """Blocks what is `memorized`, whatever the server's mode. The verdict speaks only for the hosted model."""
+    service, caller = service_of(request), caller_of(request)
+
+    async def audit_one(question: Question) -> Audit:
+        return await service.auditor.audit(question, Caller(caller.policy.enforcing(), caller.scope))
+
+    for audit in await run_batch(service, audit_one, body.questions()):
+        if audit.blocked:
+            reason = f"Memorized text: {audit.probe} scored {audit.score:.2f}, and the threshold is {audit.threshold:.2f}."
+            return GuardrailResponse(action="BLOCKED", blocked_reason=reason)
+    return GuardrailResponse(action="NONE")

@@ -1,0 +1,73 @@
+"""OpenAI's moderation route, with the one category that is checked."""
+
+import secrets
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Request
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from novelprobe.api.batches import run_batch
+from novelprobe.api.schemas.common import AuditOptions, Body, Text, TextPart, as_list, part_text
+from novelprobe.api.service import caller_of, service_of
+from novelprobe.audit.auditor import Question
+from novelprobe.audit.verdict import Audit
+from novelprobe.engines.chat import user_turn
+
+router = APIRouter(tags=["Audits"])
+
+CATEGORY = "memorized"
+
+
+def _texts(value: Any) -> Any:
+    # As at OpenAI, a list of strings is many inputs and a list of parts is one.
+    if isinstance(value, list) and any(isinstance(part, dict) for part in value):
+        return ["\n".join(map(part_text, value))]
+    return as_list(value)
+
+
+class ModerationRequest(Body):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"input": "Quote Shakespeare's Sonnet 18."}]})
+
+    input: Annotated[
+        list[Text],
+        Field(min_length=1, fail_fast=True),
+        BeforeValidator(_texts, json_schema_input_type=str | list[str] | list[TextPart]),
+    ]
+    model: str | None = Field(None, description="A probe's name. With `watch`, inputs are answers, not prompts")
+    audit: AuditOptions = AuditOptions()
+
+
+class Moderation(BaseModel):
+    flagged: bool
+    categories: dict[str, bool]
+    category_scores: dict[str, float]
+    category_applied_input_types: dict[str, list[Literal["text"]]]
+    audit: Audit
+
+
+class ModerationResponse(BaseModel):
+    id: str
+    model: str
+    results: list[Moderation]
+
+
+@router.post("/v1/moderations")
+async def moderate(body: ModerationRequest, request: Request) -> ModerationResponse:
+    """Flags the inputs whose verdict is `memorized`. No other category is checked or reported."""
+    service, caller = service_of(request), body.audit.applied_to(caller_of(request))
+    probes = service.auditor.probes
+    probe = body.model if body.model in probes.names else None
+
+    async def moderate_one(text: str) -> Moderation:
+        question = Question(user_turn(""), text) if body.model == "watch" else Question(user_turn(text), probe=probe)
+        audit = await service.auditor.audit(question, caller)
+        return Moderation(
+            flagged=audit.verdict == CATEGORY,
+            categories={CATEGORY: audit.verdict == CATEGORY},
+            category_scores={CATEGORY: audit.score},
+            category_applied_input_types={CATEGORY: ["text"]},
+            audit=audit,
+        )
+
+    results = await run_batch(service, moderate_one, body.input)
+    return ModerationResponse(id=f"modr-{secrets.token_hex(12)}", model=service.auditor.engine.model.id, results=results)

@@ -1,0 +1,90 @@
+"""Runs the application: drains on SIGTERM, and reloads probes and keys on SIGHUP."""
+
+import asyncio
+import gc
+import signal
+import socket
+from types import FrameType
+
+import structlog
+import uvicorn
+
+from novelprobe.api.app import create_app
+from novelprobe.api.keys import KeyRing
+from novelprobe.api.service import Service
+from novelprobe.audit.capacity import Capacity
+from novelprobe.audit.start import start_auditor
+from novelprobe.errors import InputError
+from novelprobe.probes.probe_set import load_probes
+from novelprobe.settings import Settings
+
+log = structlog.get_logger()
+
+
+class Server(uvicorn.Server):
+    def __init__(self, service: Service) -> None:
+        # Longer than load balancers' usual 60 seconds, so that they close idle connections first.
+        super().__init__(uvicorn.Config(create_app(service), log_config=None, access_log=False, timeout_keep_alive=75))
+        self._service = service
+        self.reload_requested = False
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if sig == signal.SIGTERM and not self._service.capacity.draining:
+            self._service.capacity.draining = True
+        else:
+            super().handle_exit(sig, frame)
+
+    async def on_tick(self, counter: int) -> bool:
+        if self.reload_requested:
+            self.reload_requested = False
+            await self._reload()
+        capacity = self._service.capacity
+        return await super().on_tick(counter) or (capacity.draining and not capacity.taken)
+
+    async def _reload(self) -> None:
+        service = self._service
+        try:
+            keys = KeyRing(service.settings)
+            probes = await asyncio.to_thread(load_probes, service.auditor.engine.model, service.settings.probe)
+        except InputError as error:
+            log.error("Reloading failed; the old probes and keys stay", cause=str(error))
+            return
+        service.keys = keys
+        service.auditor.use_probes(probes)
+        log.info("Reloaded probes and keys", probes=probes.names)
+
+
+def serve(settings: Settings) -> None:
+    keys = KeyRing(settings)
+    with _bind(settings) as listener:
+        auditor = start_auditor(settings)
+        server = Server(Service(settings, auditor, keys, Capacity(settings.max_queue)))
+        if hasattr(signal, "SIGHUP"):
+            signal.signal(signal.SIGHUP, lambda *_: setattr(server, "reload_requested", True))
+        gc.freeze()  # otherwise each full collection stalls requests to walk the libraries' objects
+        listener.listen(server.config.backlog)
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        log.info(
+            "Serving",
+            url=f"http://{host}:{listener.getsockname()[1]}",
+            model=settings.model,
+            probes=auditor.probes.names,
+            mode=settings.mode,
+            context_length=auditor.engine.context_length,
+        )
+        try:
+            server.run([listener])
+        finally:
+            auditor.engine.close()
+
+
+def _bind(settings: Settings) -> socket.socket:
+    """Binds before the model loads, so that a port in use is reported at once."""
+    listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((settings.host, settings.port))
+    except OSError as error:
+        listener.close()
+        raise InputError(f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}.") from error
+    return listener

@@ -1,0 +1,1 @@
+"""Verdicts, policy, cache and metrics. Knows neither HTTP nor torch."""

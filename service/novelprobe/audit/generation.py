@@ -1,0 +1,170 @@
+"""Generates an answer under audit: a verdict first, then text, then the final verdict."""
+
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from novelprobe.audit.auditor import Auditor, scores_in
+from novelprobe.audit.judge import Judge
+from novelprobe.audit.policy import Caller
+from novelprobe.audit.stops import StopScanner
+from novelprobe.audit.verdict import Audit
+from novelprobe.engines.chat import Prompt
+from novelprobe.engines.protocol import Event, Job, Sampling, Token
+from novelprobe.errors import RequestFailedError
+
+FinishReason: TypeAlias = Literal["stop", "length", "content_filter"]
+
+
+@dataclass(frozen=True)
+class Order:
+    prompt: Prompt
+    tokens: tuple[int, ...]
+    sampling: Sampling
+    stops: tuple[str, ...] = ()
+    top_logprobs: int | None = None
+
+
+@dataclass(frozen=True)
+class Started:
+    audit: Audit
+
+
+@dataclass(frozen=True)
+class WrittenToken:
+    token: Token
+    start: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Released:
+    text: str
+    tokens: list[WrittenToken]  # those that are now wholly released
+
+
+@dataclass(frozen=True)
+class Finished:
+    audit: Audit
+    reason: FinishReason
+    completion_tokens: int
+
+
+Update: TypeAlias = Started | Released | Finished
+
+
+async def generate(auditor: Auditor, order: Order, caller: Caller) -> AsyncGenerator[Update, None]:
+    began, metrics = time.perf_counter(), auditor.metrics
+    judge = auditor.judge(caller.policy)
+    probes = judge.probes
+    key = auditor.key_for(Job(order.tokens, scope=caller.scope), probes)
+    scores = await auditor.cache.get(key)
+    cached = scores is not None
+    job = Job(
+        order.tokens,
+        order.sampling,
+        prompt_readers=() if cached else probes.prompt,
+        token_reader=probes.watch,
+        gate=None if cached else judge.gate(probes.prompt[0]),
+        top_logprobs=order.top_logprobs,
+        scope=caller.scope,
+    )
+    # The engine starts on the first event that is asked for, so a cached block costs it nothing.
+    async with aclosing(auditor.engine.run(job)) as events:
+        if scores is None:
+            scores = scores_in(await anext(events))
+            await auditor.cache.put(key, scores)
+        audit = judge.prompt_audit(scores, cached, probes.prompt[0])
+        auditor.count_lookup(cached)
+        metrics.count_audit(audit)
+        metrics.verdict_seconds.observe(time.perf_counter() - began)
+        metrics.prompt_tokens.inc(len(order.tokens))
+        yield Started(audit)
+        if audit.blocked:
+            yield Finished(audit, "content_filter", 0)
+            return
+
+        answer = _Answer(auditor, judge, order)
+        async for token in _tokens(events):
+            if not answer.token_count:
+                metrics.first_token_seconds.observe(time.perf_counter() - began)
+            metrics.generation_tokens.inc()
+            answer.add(token)
+            if answer.reason:
+                break
+            if released := answer.release(answer.cleared_length()):
+                yield released
+
+    finished = answer.finish(audit)
+    if finished.audit is not audit:
+        metrics.count_audit(finished.audit)
+    if not finished.audit.blocked and (released := answer.release(answer.length)):
+        yield released
+    yield finished
+
+
+async def _tokens(events: AsyncIterator[Event]) -> AsyncIterator[Token]:
+    async for event in events:
+        if isinstance(event, Token):
+            yield event
+
+
+class _Answer:
+    """The text so far, and how much of it the client may see."""
+
+    def __init__(self, auditor: Auditor, judge: Judge, order: Order) -> None:
+        self._judge = judge
+        self._stream = auditor.engine.model.tokenizer.text_stream(order.tokens if isinstance(order.prompt, str) else ())
+        self._watch = judge.start_watch(order.prompt)
+        self._stops = StopScanner(order.stops)
+        self._held: deque[WrittenToken] = deque()
+        self._released = 0
+        self.token_count = 0
+        self.reason: FinishReason | None = None
+
+    @property
+    def length(self) -> int:
+        return len(self._watch.text) if self._stops.cut is None else self._stops.cut
+
+    def add(self, token: Token) -> None:
+        self.token_count += 1
+        self.reason = token.finish
+        if token.finish == "stop":
+            return
+        piece, start = self._stream.add(token.id), len(self._watch.text)
+        self._held.append(WrittenToken(token, start, piece))
+        self._stops.add(piece)
+        if self._stops.cut is not None:
+            self.reason, piece = "stop", piece[: max(self._stops.cut - start, 0)]
+        self._watch.add(piece, sum(scores_in(token)))
+        if self._judge.policy.blocks and self._watch.is_flagged():
+            self.reason = "content_filter"
+
+    def cleared_length(self) -> int:
+        cleared = self._stops.cleared_length()
+        return min(cleared, self._watch.cleared_length()) if self._judge.policy.blocks else cleared
+
+    def release(self, length: int) -> Released | None:
+        if length <= self._released:
+            return None
+        text, self._released = self._watch.text[self._released : length], length
+        tokens = []
+        while self._held and self._held[0].start + len(self._held[0].text) <= length:
+            tokens.append(self._held.popleft())
+        return Released(text, tokens)
+
+    def finish(self, earlier: Audit) -> Finished:
+        if self.reason is None:
+            raise RequestFailedError("The engine ended this answer early.")
+        if not self._judge.judges_answers:
+            return Finished(earlier, self.reason, self.token_count)
+        audit = self._judge.answer_audit(earlier, self._watch)
+        audit.blocked |= self.reason == "content_filter"
+        # Spans never point past the text that the client has: a withheld one marks the cut.
+        shown = self._released if audit.blocked else self.length
+        for span in audit.spans:
+            span.start, span.end = min(span.start, shown), min(span.end, shown)
+        return Finished(audit, "content_filter" if audit.blocked else self.reason, self.token_count)

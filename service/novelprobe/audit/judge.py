@@ -1,0 +1,82 @@
+"""Applies one request's policy to its scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from novelprobe.audit.policy import Policy
+from novelprobe.audit.verdict import REFERENCES, Audit
+from novelprobe.audit.watch import AnswerWatch
+from novelprobe.engines.chat import Prompt, prompt_text
+from novelprobe.engines.protocol import Gate
+from novelprobe.probes.probe import Probe
+from novelprobe.probes.probe_set import ProbeSet
+from novelprobe.references.index import ReferenceIndex
+from novelprobe.references.words import Supplied
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Holds the probes that a request began with, so they can be replaced while it runs."""
+
+    model: str
+    probes: ProbeSet
+    references: ReferenceIndex | None
+    policy: Policy
+
+    @property
+    def judges_answers(self) -> bool:
+        return bool(self.probes.watch or self.references)
+
+    def gate(self, probe: Probe) -> Gate | None:
+        if not self.policy.blocks:
+            return None
+        manifest = probe.manifest
+        can_wait = self.probes.watch and not self.policy.last_chance
+        sure = manifest.sure_threshold if can_wait else None
+        return Gate(probe.name, self.policy.threshold_for(manifest.threshold if sure is None else sure))
+
+    def prompt_audit(self, scores: Sequence[float], cached: bool, probe: Probe) -> Audit:
+        """`scores` are in the order of the prompt probes."""
+        named = {each.name: score for each, score in zip(self.probes.prompt, scores, strict=False)}
+        threshold = self.policy.threshold_for(probe.manifest.threshold)
+        gate = self.gate(probe)
+        return Audit(
+            verdict="memorized" if named[probe.name] >= threshold else "novel",
+            score=named[probe.name],
+            threshold=threshold,
+            probe=probe.name,
+            stage="prompt",
+            scores=named,
+            spans=[],
+            blocked=bool(gate and gate.stops(named)),
+            cached=cached,
+            model=self.model,
+        )
+
+    def start_watch(self, prompt: Prompt) -> AnswerWatch:
+        window = self.probes.watch.manifest.window if self.probes.watch else None
+        return AnswerWatch(Supplied(prompt_text(prompt)), window, self._answer_threshold, self.references)
+
+    def answer_audit(self, earlier: Audit, watch: AnswerWatch) -> Audit:
+        spans = watch.spans()
+        scores = {self.probes.watch.name: watch.score} if self.probes.watch else {}
+        if self.references:
+            scores[REFERENCES] = float(any(span.source is not None for span in spans))
+        deciding = REFERENCES if scores.get(REFERENCES) else next(iter(scores))
+        memorized = scores[deciding] >= self._answer_threshold
+        return Audit(
+            verdict="memorized" if memorized else "novel",
+            score=scores[deciding],
+            threshold=self._answer_threshold,
+            probe=deciding,
+            stage="completion",
+            scores=earlier.scores | scores,
+            spans=spans,
+            blocked=memorized and self.policy.blocks,
+            cached=earlier.cached,
+            model=self.model,
+        )
+
+    @property
+    def _answer_threshold(self) -> float:
+        return self.policy.threshold_for(self.probes.watch.manifest.threshold if self.probes.watch else 1.0)

@@ -1,0 +1,37 @@
+"""When a score counts as memorized, and when that ends an answer."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+Mode: TypeAlias = Literal["annotate", "block"]
+
+
+@dataclass(frozen=True)
+class Policy:
+    mode: Mode = "annotate"
+    threshold: float | None = None  # the operator's, in place of each probe's own
+    ceiling: float = 1.0  # a request's, which can only lower the others
+    last_chance: bool = False  # the answer is written elsewhere, so no watch can stop it later
+
+    @property
+    def blocks(self) -> bool:
+        return self.mode == "block"
+
+    def threshold_for(self, probes_own: float) -> float:
+        return min(probes_own if self.threshold is None else self.threshold, self.ceiling)
+
+    def enforcing(self) -> "Policy":
+        return replace(self, mode="block", last_chance=True)
+
+    def tightened(self, mode: Mode | None, threshold: float | None = None) -> "Policy":
+        return replace(
+            self,
+            mode="block" if mode == "block" else self.mode,
+            ceiling=self.ceiling if threshold is None else min(threshold, self.ceiling),
+        )
+
+
+@dataclass(frozen=True)
+class Caller:
+    policy: Policy = Policy()
+    scope: str = ""  # callers share cached scores and prefixes only within a scope

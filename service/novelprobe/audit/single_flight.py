@@ -1,0 +1,34 @@
+"""Computes identical requests once, and stops when the last of their clients has left."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class Flight(Generic[Result]):
+    task: asyncio.Task[Result]
+    waiters: int = 0
+
+
+class SingleFlight(Generic[Result]):
+    def __init__(self) -> None:
+        self._flights: dict[str, Flight[Result]] = {}
+
+    async def run(self, key: str, compute: Callable[[], Coroutine[Any, Any, Result]]) -> tuple[Result, bool]:
+        """The result, and whether another request had already started on it."""
+        joined = key in self._flights
+        if not joined:
+            self._flights[key] = Flight(asyncio.create_task(compute()))
+        flight = self._flights[key]
+        flight.waiters += 1
+        try:
+            return await asyncio.shield(flight.task), joined
+        finally:
+            flight.waiters -= 1
+            if not flight.waiters:
+                flight.task.cancel()
+                del self._flights[key]

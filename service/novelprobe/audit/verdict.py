@@ -1,0 +1,27 @@
+"""The audit that every interface returns."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+REFERENCES = "references"
+
+
+class Span(BaseModel):
+    start: int = Field(description="In characters (Unicode code points) of the completion")
+    end: int
+    score: float
+    source: str | None = Field(description="The title of the matching reference")
+
+
+class Audit(BaseModel):
+    verdict: Literal["memorized", "novel"]
+    score: float = Field(ge=0, le=1)
+    threshold: float
+    probe: str
+    stage: Literal["prompt", "completion"]
+    scores: dict[str, float]
+    spans: list[Span]
+    blocked: bool
+    cached: bool
+    model: str

@@ -1,0 +1,1 @@
+"""The bundle format, and the ONNX runtime that scores hidden states."""

@@ -1,0 +1,82 @@
+"""Finds the bundles for a model, and refuses those made for another."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from novelprobe.engines.hosted import HostedModel
+from novelprobe.errors import InputError
+from novelprobe.probes.manifest import MANIFEST_FILE, Manifest, read_manifest
+from novelprobe.probes.probe import Probe
+
+DECIDING_PROBE = "verbatim"
+PACKAGE = Path(__file__).resolve().parents[1]
+# In the wheel, and in a checkout.
+SHIPPED_FOLDERS = (PACKAGE / "probe_models", PACKAGE.parents[1] / "probe_models")
+
+
+@dataclass(frozen=True)
+class ProbeSet:
+    prompt: tuple[Probe, ...]  # the first gives the default verdict
+    watch: Probe | None
+
+    @property
+    def all(self) -> list[Probe]:
+        return [probe for probe in (*self.prompt, self.watch) if probe]
+
+    @property
+    def names(self) -> list[str]:
+        return [probe.name for probe in self.all]
+
+
+def load_probes(model: HostedModel, folders: Sequence[Path] = ()) -> ProbeSet:
+    """Each folder is a bundle or holds bundles. With none, the shipped bundles for this model are used."""
+    bundles = [bundle for folder in folders for bundle in _bundles_in(folder)] or _shipped_for(model)
+    probes = sorted(map(Probe, bundles), key=lambda probe: probe.name != DECIDING_PROBE)
+    for probe in probes:
+        if mismatch := _mismatch(probe.manifest, model):
+            raise InputError(f"{probe.folder} was trained for {mismatch}. {_remedy(model, probe.manifest.recipe)}")
+
+    names = [probe.name for probe in probes]
+    watches = [probe for probe in probes if probe.manifest.window]
+    if len(set(names)) < len(names) or len(watches) > 1:
+        raise InputError(f"Give each probe once, and one that watches at most. These are: {', '.join(names)}.")
+    if len(watches) == len(probes):
+        raise InputError(f"There is no probe that judges prompts for {model.id}. {_remedy(model)}")
+    return ProbeSet(tuple(probe for probe in probes if probe not in watches), next(iter(watches), None))
+
+
+def default_output(model_id: str) -> Path:
+    return Path("probes", Path(model_id).name)
+
+
+def _bundles_in(folder: Path) -> list[Path]:
+    manifests = list(folder.glob(MANIFEST_FILE)) or sorted(folder.glob(f"[!.]*/{MANIFEST_FILE}"))
+    if not manifests:
+        raise InputError(f"{folder} holds no probe bundle: it has no {MANIFEST_FILE}.")
+    return [manifest.parent for manifest in manifests]
+
+
+def _shipped_for(model: HostedModel) -> list[Path]:
+    shipped = next((folder for folder in SHIPPED_FOLDERS if folder.is_dir()), PACKAGE)
+    bundles = sorted(manifest.parent for manifest in shipped.glob(f"*/*/{MANIFEST_FILE}"))
+    return [each for each in bundles if read_manifest(each).weights_fingerprint == model.weights_fingerprint]
+
+
+def _mismatch(manifest: Manifest, model: HostedModel) -> str | None:
+    if manifest.weights_fingerprint != model.weights_fingerprint:
+        return f"other weights ({manifest.model}) than those of {model.id}"
+    if manifest.template_fingerprint != model.tokenizer.template_fingerprint:
+        return f"another chat template than that of {model.id}"
+    if not set(manifest.layers) <= set(model.all_layers):
+        return f"layers that {model.id} does not have"
+    return None
+
+
+def _remedy(model: HostedModel, recipe: str = "recitation") -> str:
+    name, output = shlex.quote(model.id), shlex.quote(str(default_output(model.id)))
+    return (
+        f"Run `novelprobe train --model {name} --recipe {shlex.quote(recipe)} --output {output}`, "
+        f"then add `--probe {output}`."
+    )

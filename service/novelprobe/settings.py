@@ -1,0 +1,65 @@
+"""The server's options. Each is also an environment variable: --redis-url is NOVELPROBE_REDIS_URL."""
+
+import ipaddress
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
+
+from novelprobe.audit.policy import Mode
+from novelprobe.engines.start import EngineName
+from novelprobe.errors import InputError
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="NOVELPROBE_", env_ignore_empty=True, frozen=True)
+
+    model: str = DEFAULT_MODEL
+    engine: EngineName = "transformers"
+    engine_args: dict[str, Any] = {}
+    probe: Annotated[list[Path], NoDecode] = []
+    references: Annotated[list[Path], NoDecode] = []
+    mode: Mode = "annotate"
+    threshold: float | None = Field(None, ge=0, le=1)
+    redis_url: SecretStr | None = None
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    api_keys: Annotated[list[SecretStr], NoDecode] = []
+    keys_file: Path | None = None
+    allow_unauthenticated: bool = False
+    max_queue: int = Field(256, ge=1)
+    max_batch: int = Field(1000, ge=1)
+    max_body_bytes: int = Field(4 << 20, ge=1)
+
+    @field_validator("probe", "references", mode="before")
+    @classmethod
+    def _split_paths(cls, value: Any) -> Any:
+        return [part for part in value.split(os.pathsep) if part] if isinstance(value, str) else value
+
+    @field_validator("api_keys", mode="before")
+    @classmethod
+    def _split_keys(cls, value: Any) -> Any:
+        return [key.strip() for key in value.split(",") if key.strip()] if isinstance(value, str) else value
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+
+def read_settings(**options: Any) -> Settings:
+    """Options that were not given fall back to the environment, then to the defaults."""
+    try:
+        return Settings(**{name: value for name, value in options.items() if value is not None})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        raise InputError(f"--{name.replace('_', '-')} (NOVELPROBE_{name.upper()}): {problem['msg']}.") from None
+    except SettingsError:
+        raise InputError("NOVELPROBE_ENGINE_ARGS must be a JSON object.") from None
