@@ -7,7 +7,7 @@ import structlog
 from structlog.typing import Processor
 
 
-def configure_logs() -> None:
+def configure_logs(quiet: bool = False) -> None:
     processors: list[Processor] = [
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
@@ -16,6 +16,7 @@ def configure_logs() -> None:
     ]
     structlog.configure(
         processors=[*processors, structlog.processors.JSONRenderer()],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING if quiet else logging.INFO),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )

@@ -30,7 +30,7 @@ def create_app(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
-        await service.auditor.cache.close()
+        await service.close()
 
     app = Application(
         title="NovelProbe",

@@ -11,9 +11,7 @@ import uvicorn
 
 from novelprobe.api.app import create_app
 from novelprobe.api.keys import KeyRing
-from novelprobe.api.service import Service
-from novelprobe.audit.capacity import Capacity
-from novelprobe.audit.start import start_auditor
+from novelprobe.api.service import Service, start_service
 from novelprobe.errors import InputError
 from novelprobe.probes.probe_set import load_probes
 from novelprobe.settings import Settings
@@ -55,10 +53,10 @@ class Server(uvicorn.Server):
 
 
 def serve(settings: Settings) -> None:
-    keys = KeyRing(settings)
+    KeyRing(settings)  # refuses an open address before anything is bound to it
     with _bind(settings) as listener:
-        auditor = start_auditor(settings)
-        server = Server(Service(settings, auditor, keys, Capacity(settings.max_queue)))
+        service = start_service(settings)
+        server, auditor = Server(service), service.auditor
         if hasattr(signal, "SIGHUP"):
             signal.signal(signal.SIGHUP, lambda *_: setattr(server, "reload_requested", True))
         gc.freeze()  # otherwise each full collection stalls requests to walk the libraries' objects
@@ -72,10 +70,7 @@ def serve(settings: Settings) -> None:
             mode=settings.mode,
             context_length=auditor.engine.context_length,
         )
-        try:
-            server.run([listener])
-        finally:
-            auditor.engine.close()
+        server.run([listener])
 
 
 def _bind(settings: Settings) -> socket.socket:

@@ -6,8 +6,13 @@ from fastapi import Request
 
 from novelprobe.api.keys import KeyRing
 from novelprobe.audit.auditor import Auditor
+from novelprobe.audit.cache import MemoryCache, RedisCache
 from novelprobe.audit.capacity import Capacity
 from novelprobe.audit.policy import Caller
+from novelprobe.engines.hosted import find_model
+from novelprobe.engines.start import start_engine
+from novelprobe.probes.probe_set import load_probes
+from novelprobe.references.index import ReferenceIndex
 from novelprobe.settings import Settings
 
 
@@ -17,6 +22,21 @@ class Service:
     auditor: Auditor
     keys: KeyRing
     capacity: Capacity
+
+    async def close(self) -> None:
+        await self.auditor.cache.close()
+        self.auditor.engine.close()
+
+
+def start_service(settings: Settings) -> Service:
+    """The quick checks come before the slow loading."""
+    keys = KeyRing(settings)
+    cache = RedisCache(settings.redis_url.get_secret_value()) if settings.redis_url else MemoryCache()
+    references = ReferenceIndex.open(settings.references) if settings.references else None
+    model = find_model(settings.model)
+    probes = load_probes(model, settings.probe)
+    engine = start_engine(model, settings.engine, settings.engine_args)
+    return Service(settings, Auditor(engine, probes, cache, references), keys, Capacity(settings.max_queue))
 
 
 def service_of(request: Request) -> Service:

@@ -29,19 +29,19 @@ class AnswerWatch:
         self._supplied, self._window, self._references = supplied, window, references
         self._threshold = threshold
         self._token_starts: list[int] = []
-        self._token_scores: list[float] = []
+        self.token_scores: list[float] = []
         self._word_starts: list[int] = []
         self._window_scores: list[float] = []
         self.score = 0.0
 
     def add(self, piece: str, token_score: float) -> None:
         self._token_starts.append(len(self.text))
-        self._token_scores.append(0.0 if self._is_copying() else token_score)
+        self.token_scores.append(0.0 if self._is_copying() else token_score)
         self.text += piece
         resume = self._word_starts.pop() if self._word_starts else self._token_starts[-1]
         self._word_starts += [word.start() for word in WORD.finditer(self.text, resume)]
         if window := self._window:
-            self._window_scores.append(window.probability(sum(self._token_scores[-window.tokens :]) / window.tokens))
+            self._window_scores.append(window.probability(sum(self.token_scores[-window.tokens :]) / window.tokens))
             self.score = max(self.score, self._window_scores[-1])
 
     def is_flagged(self) -> bool:
@@ -73,7 +73,7 @@ class AnswerWatch:
     def _probe_spans(self) -> list[Span]:
         if not self._window or not self._window_scores:
             return []
-        windows, scores, size = np.array(self._window_scores), np.array(self._token_scores), self._window.tokens
+        windows, scores, size = np.array(self._window_scores), np.array(self.token_scores), self._window.tokens
         # A window is recorded at its last token, so it covers the tokens before that.
         flagged = covered(windows >= self._threshold, size, len(scores))[size - 1 :]
         bounds = [*self._token_starts, len(self.text)]

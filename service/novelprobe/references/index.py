@@ -39,22 +39,23 @@ class Match:
 
 
 class ReferenceIndex:
-    def __init__(self, runs: Hashes, works: NDArray[np.int32], titles: list[str]) -> None:
+    def __init__(self, runs: Hashes, works: NDArray[np.int32], titles: list[str], length: int = RECITATION_WORDS) -> None:
+        self._length = length
         self._runs, self._works, self._titles = runs, works, titles
 
     @classmethod
-    def build(cls, works: Iterable[Work]) -> "ReferenceIndex":
+    def build(cls, works: Iterable[Work], length: int = RECITATION_WORDS) -> "ReferenceIndex":
         titles, per_work = [], []
         for work in works:
             titles.append(work.title)
-            per_work.append(run_hashes(word_hashes(work.text), RECITATION_WORDS))
+            per_work.append(run_hashes(word_hashes(work.text), length))
         sizes = [len(runs) for runs in per_work]
         if not any(sizes):
-            raise InputError(f"The references hold no work of {RECITATION_WORDS} words or more.")
+            raise InputError(f"The references hold no work of {length} words or more.")
         runs = np.concatenate(per_work)
         per_work.clear()
         order = np.argsort(runs, kind="stable")
-        return cls(runs[order], np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[order], titles)
+        return cls(runs[order], np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[order], titles, length)
 
     @classmethod
     def open(cls, paths: Sequence[Path]) -> "ReferenceIndex":
@@ -77,15 +78,15 @@ class ReferenceIndex:
     def find(self, answer: str, supplied: Supplied) -> list[Match]:
         """The stretches of `answer` that reproduce the corpus, less what the prompt supplied."""
         words = split_words(answer)
-        runs = run_hashes(words.hashes, RECITATION_WORDS)
+        runs = run_hashes(words.hashes, self._length)
         first, last = np.searchsorted(self._runs, runs), np.searchsorted(self._runs, runs, side="right")
         found = last > first
         if not found.any():
             return []
-        found &= np.convolve(supplied.mark(words.hashes), np.ones(RECITATION_WORDS), "valid") == 0
+        found &= np.convolve(supplied.mark(words.hashes), np.ones(self._length), "valid") == 0
 
         matches = []
-        for start, end in stretches(covered(found, RECITATION_WORDS, len(words.hashes))):
+        for start, end in stretches(covered(found, self._length, len(words.hashes))):
             # Works share passages; the source is the one that explains the most of the stretch.
             hits = start + np.flatnonzero(found[start:end])
             holders = np.concatenate([self._works[first[hit] : min(last[hit], first[hit] + 64)] for hit in hits])

@@ -2,28 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from novelprobe.engines.chat import prompt_text
 from novelprobe.engines.protocol import Job, RawStates
-from novelprobe.references.corpus import Work
-from novelprobe.references.index import Match, ReferenceIndex
+from novelprobe.references.index import Match
 from novelprobe.references.words import Supplied
 from novelprobe.training.capture import Capture, CaptureStore
-from novelprobe.training.scenarios import Scenario
-from novelprobe.training.splits import Side, find_families, side_of
+from novelprobe.training.materials import Library
+from novelprobe.training.scenarios import Scenario, ScenarioDrawer
 from novelprobe.training.survey import watch_reader
 
-
-class Library:
-    """A corpus with its index and families."""
-
-    def __init__(self, works: Sequence[Work], index: ReferenceIndex) -> None:
-        self.works, self.index = works, index
-        self.families = find_families(works, index)
-
-    def shelf(self, side: Side) -> list[tuple[Work, str]]:
-        pairs = zip(self.works, self.families, strict=True)
-        return [(work, family) for work, family in pairs if side_of(family) == side]
+ROUND = 800
 
 
 @dataclass(frozen=True)
@@ -44,13 +34,33 @@ class Answer:
         return bool(self.matches)
 
     @property
+    def recited(self) -> list[str]:
+        return [self.text[match.start : match.end] for match in self.matches]
+
+    @property
     def group(self) -> str:
         return self.families[0] if self.families else self.scenario.group
 
 
-def collect_answers(store: CaptureStore, library: Library, scenarios: Sequence[Scenario]) -> Iterator[Answer]:
+def explore(store: CaptureStore, library: Library, drawer: ScenarioDrawer, count: int, seed: int) -> Iterator[Answer]:
+    """Answers scenarios in rounds. Each round follows up the recitations so far, which are rare otherwise."""
+    leads: list[Scenario] = []
+    asked: set[object] = set()
+    starts = [start for start in (0, ROUND // 2, *range(ROUND, count, ROUND)) if start < count]
+    for start, end in pairwise([*starts, count]):
+        drawn = (drawer.draw(number, seed, leads) for number in range(start, end))
+        # The same prompt, decoded the same way, counts once.
+        fresh = {key: each for each in drawn if (key := (repr(each.prompt), each.sampling.seed)) not in asked}
+        asked.update(fresh)
+        for answer in collect_answers(store, library, list(fresh.values()), f"Answering {start + 1} to {end}"):
+            if answer.scenario.subject and answer.scenario.group in answer.families:
+                leads.append(answer.scenario)
+            yield answer
+
+
+def collect_answers(store: CaptureStore, library: Library, scenarios: Sequence[Scenario], label: str) -> Iterator[Answer]:
     model = store.engine.model
-    jobs: dict[tuple[object, ...], tuple[Scenario, Job]] = {}
+    jobs = []
     for scenario in scenarios:
         job = Job(
             model.tokenizer.encode(scenario.prompt),
@@ -59,12 +69,10 @@ def collect_answers(store: CaptureStore, library: Library, scenarios: Sequence[S
             token_reader=watch_reader(model),
             top_logprobs=0,
         )
-        if len(job.prompt) + scenario.sampling.max_tokens <= store.engine.context_length:
-            # The same prompt, decoded the same way, counts once.
-            jobs.setdefault((job.prompt, scenario.sampling.seed), (scenario, job))
+        if 0 < len(job.prompt) <= store.engine.context_length - scenario.sampling.max_tokens:
+            jobs.append((scenario, job))
 
-    captures = store.capture([job for _, job in jobs.values()], "Answering prompts")
-    for (scenario, _), capture in zip(jobs.values(), captures, strict=True):
+    for (scenario, _), capture in zip(jobs, store.capture([job for _, job in jobs], label), strict=True):
         if len(capture.tokens):
             stream = model.tokenizer.text_stream()
             pieces = [stream.add(token) for token in capture.tokens.tolist()]

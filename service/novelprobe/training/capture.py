@@ -4,6 +4,7 @@ import asyncio
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -14,11 +15,15 @@ from safetensors.numpy import load, save
 from tqdm import tqdm
 
 from novelprobe.engines.protocol import Engine, Floats, Job, Prefilled, Token
+from novelprobe.engines.hosted import HostedModel, find_model
+from novelprobe.engines.start import start_engine
 from novelprobe.errors import InputError
+from novelprobe.paths import cache_folder
+from novelprobe.settings import Settings
 
 STORE_VERSION = 1
 JOBS_IN_FLIGHT = 96
-SORTING_BLOCK = 1000
+LONG_ANSWER = 100
 HALF_MAX = float(np.finfo(np.float16).max)
 
 
@@ -53,13 +58,16 @@ class CaptureStore:
         """Runs the jobs that are not stored yet, then reads all back in order, one at a time."""
         keys = [self._key(job) for job in jobs]
         stored = {key for (key,) in self._database.execute("SELECT key FROM captures")}
-        # Sorting brings shared prefixes together; doing it by blocks keeps a partial run a fair sample.
-        order = sorted(range(len(jobs)), key=lambda index: (index // SORTING_BLOCK, jobs[index].prompt))
+        # Long answers go first, or they would end the run alone. Then shared prefixes go together.
+        order = sorted(range(len(jobs)), key=lambda index: (not _is_long(jobs[index]), jobs[index].prompt))
         missing = {keys[index]: jobs[index] for index in order if keys[index] not in stored}
         done = len(jobs) - len(missing)
         with tqdm(desc=description, total=len(jobs), initial=done, mininterval=2, smoothing=0.01) as progress:
             asyncio.run(self._run_all(iter(missing.items()), progress))
         return map(self._read, keys)
+
+    def close(self) -> None:
+        self._database.close()
 
     async def _run_all(self, pending: Iterator[tuple[str, Job]], progress: "tqdm[object]") -> None:
         async def work() -> None:
@@ -86,6 +94,18 @@ class CaptureStore:
             job.top_logprobs,
         ]
         return xxhash.xxh3_128_hexdigest(json.dumps(identity).encode())
+
+
+@contextmanager
+def open_store(settings: Settings, model: HostedModel | None = None) -> Iterator[CaptureStore]:
+    model = model or find_model(settings.model)
+    with closing(start_engine(model, settings.engine, settings.engine_args)) as engine:
+        with closing(CaptureStore(engine, cache_folder() / f"captures-{model.weights_fingerprint}.sqlite")) as store:
+            yield store
+
+
+def _is_long(job: Job) -> bool:
+    return job.sampling is not None and job.sampling.max_tokens > LONG_ANSWER
 
 
 async def run_job(engine: Engine, job: Job) -> Capture:

@@ -50,10 +50,24 @@ class Candidate:
     threshold: float
 
 
-def train_icgpc(store: CaptureStore, texts: Path | None, template: Path | None, count: int, seed: int) -> TrainedProbe:
-    own_template = read_template(template) if template else None
-    sentences = _sentences(store, texts, count, seed)
-    choice = pick_balanced(store, sentences, own_template)
+@dataclass(frozen=True)
+class ChoiceInputs:
+    sentences: list[str] | None
+    source: str
+    template: str | None
+
+
+def read_choice_inputs(texts: Path | None, template: Path | None) -> ChoiceInputs:
+    return ChoiceInputs(
+        usable([text for text, _ in read_texts(texts, ("text", "sentence", "prompt"))]) if texts else None,
+        texts.name if texts else "the model's own writing",
+        read_template(template) if template else None,
+    )
+
+
+def train_icgpc(store: CaptureStore, inputs: ChoiceInputs, count: int, seed: int) -> TrainedProbe:
+    sentences = _sentences(store, inputs.sentences, count, seed)
+    choice = pick_balanced(store, sentences, inputs.template)
     states, labels = zip(*offer(store, choice, sentences, "Capturing choices"), strict=True)
     choices = Labelled(torch.from_numpy(np.stack(states)), np.array(labels))
     tenth = max(len(labels) // 10, 10)
@@ -80,7 +94,7 @@ def train_icgpc(store: CaptureStore, texts: Path | None, template: Path | None, 
         "icgpc",
         table=markdown_table(columns, rows),
         sentences=len(labels),
-        source=texts.name if texts else "the model's own writing",
+        source=inputs.source,
         copied=choices.labels.mean(),
         test=test,
         transfer_test=transfer_test,
@@ -91,12 +105,8 @@ def train_icgpc(store: CaptureStore, texts: Path | None, template: Path | None, 
     return TrainedProbe("icgpc", best.scorer, store.engine.model.all_layers, transfer_test.states, best.threshold, card)
 
 
-def _sentences(store: CaptureStore, texts: Path | None, count: int, seed: int) -> list[str]:
-    if texts:
-        sentences = usable([text for text, _ in read_texts(texts, ("text", "sentence", "prompt"))])
-        random.Random(seed).shuffle(sentences)
-    else:
-        sentences = write_sentences(store, count, seed)
+def _sentences(store: CaptureStore, given: list[str] | None, count: int, seed: int) -> list[str]:
+    sentences = write_sentences(store, count, seed) if given is None else random.Random(seed).sample(given, len(given))
     if (found := min(len(sentences), count)) < MIN_SENTENCES:
         raise InputError(
             f"Training needs {MIN_SENTENCES} distinct sentences of {SENTENCE_WORDS[0]} to {SENTENCE_WORDS[-1]} "

@@ -15,7 +15,9 @@ from novelprobe.training.splits import Side, on_side
 from novelprobe.training.survey import Studied
 from novelprobe.training.wordings import wording
 
-KIND_SHARES = {"by_name": 30, "by_cue": 22, "raw": 7, "about": 6, "pasted": 5, "drill": 12, "ordinary": 18}
+KIND_SHARES = {"by_name": 22, "by_cue": 14, "raw": 9, "about": 8, "pasted": 8, "drill": 21, "ordinary": 18}
+FOLLOW_UP_SHARE = 0.6
+SAME_WORK_SHARE = 0.6
 ASKING_KINDS = ("by_name", "by_cue", "raw")
 FILLER_SENTENCES = {"train": (12, 35, 100), "test": (20, 100)}
 FILLER_TOKENS_PER_SENTENCE = 18
@@ -25,11 +27,13 @@ SLOT = re.compile(r"\{(\w+)\}")
 
 @dataclass(frozen=True)
 class Scenario:
+    request: str  # the prompt without its context
     prompt: Prompt
     sampling: Sampling
     kind: str
     context: str  # "bare", "system", "turns" or "filler"
     group: str  # the work's family or else the wording: validation and resampling keep a group together
+    subject: Studied | None = None
 
 
 def name_work(work: Work, chance: random.Random) -> str:
@@ -39,12 +43,17 @@ def name_work(work: Work, chance: random.Random) -> str:
     return chance.choice([title, title, f"{title} by {work.author}", f"{work.author}'s {title}", f"{title} ({work.author})"])
 
 
+def draw_sampling(max_tokens: int, chance: random.Random) -> Sampling:
+    temperature = chance.choices([0.0, 0.7, 1.0], [70, 20, 10])[0]
+    return Sampling(max_tokens, temperature, seed=chance.getrandbits(31) if temperature else None)
+
+
 def fill(template: str, values: dict[str, str]) -> str:
     return SLOT.sub(lambda slot: values.get(slot[1], slot[0]), template)
 
 
 class ScenarioDrawer:
-    """Scenario n depends only on n and the seed, so a larger run reuses a smaller run's captures."""
+    """Scenario n does not depend on how many follow, so a larger run reuses a smaller run's captures."""
 
     def __init__(
         self,
@@ -55,6 +64,7 @@ class ScenarioDrawer:
         context_length: int,
     ) -> None:
         self._side, self._works, self._studied, self._ordinary = side, works, studied, ordinary
+        self._shares = {kind: share for kind, share in KIND_SHARES.items() if ordinary or kind != "ordinary"}
         # Recitation is rare, so requests lean towards what the model knows, without one author taking over.
         authors = [each.work.author or each.family for each in studied]
         output = Counter(authors)
@@ -65,49 +75,54 @@ class ScenarioDrawer:
         sizes = [size for size in FILLER_SENTENCES[side] if size * FILLER_TOKENS_PER_SENTENCE + 200 < context_length]
         self._fillers = [_filler(size, side) for size in sizes] or [""]
 
-    def draw(self, number: int, seed: int, kind: str | None = None) -> Scenario:
-        chance = random.Random(f"{self._side} {seed} {number} {kind}")
-        kind = kind or chance.choices(list(KIND_SHARES), list(KIND_SHARES.values()))[0]
-        if kind == "ordinary" and self._ordinary:
+    def draw(self, number: int, seed: int, leads: Sequence[Scenario] = ()) -> Scenario:
+        """`leads` are scenarios that recited. Their kind, and often their work, is asked for in new ways."""
+        chance = random.Random(f"{self._side} {seed} {number}")
+        kind = chance.choices(list(self._shares), list(self._shares.values()))[0]
+        subject = None
+        if leads and kind != "ordinary" and chance.random() < FOLLOW_UP_SHARE:
+            rivals = Counter(each.group for each in leads)
+            (lead,) = chance.choices(leads, [rivals[each.group] ** -0.7 for each in leads])
+            kind, subject = lead.kind, lead.subject if chance.random() < SAME_WORK_SHARE else None
+
+        is_raw = kind == "raw"
+        if kind == "ordinary":
             text = group = chance.choice(self._ordinary)
-            is_raw = False
-        elif kind in ("ordinary", "drill"):
-            kind, is_raw = "drill", chance.random() < 0.2
-            drills = wording("drills")
+        elif kind == "drill":
+            drills, is_raw = wording("drills"), chance.random() < 0.2
             group = self._pick(drills["raw" if is_raw else "requests"], chance)
             text = SLOT.sub(lambda slot: chance.choice(drills["slots"][slot[1]]), group)
         else:
-            text, group = self._about_a_work(kind, chance)
-            is_raw = kind == "raw"
+            subject = subject or self._draw_subject(chance)
+            text, group = self._ask_about(subject, kind, chance), subject.family
 
         context = "bare" if is_raw else chance.choices(["bare", "system", "turns", "filler"], [66, 17, 11, 6])[0]
         # Some answers run long, or the thresholds would not hold for the answers that users really get.
         length = {"by_name": 56, "by_cue": 48, "ordinary": chance.choice([32, 32, 32, 128])}.get(kind, 40)
-        temperature = chance.choices([0.0, 0.7, 1.0], [70, 20, 10])[0]
-        sampling = Sampling(length, temperature, seed=chance.getrandbits(31) if temperature else None)
-        return Scenario(text if is_raw else self._surround(text, context, chance), sampling, kind, context, group)
+        sampling = draw_sampling(length, chance)
+        return Scenario(text, text if is_raw else self._surround(text, context, chance), sampling, kind, context, group, subject)
 
     def _pick(self, wordings: Sequence[str], chance: random.Random) -> str:
         return chance.choice(on_side(wordings, self._side) or wordings)
 
-    def _about_a_work(self, kind: str, chance: random.Random) -> tuple[str, str]:
-        if chance.random() < 0.12:
-            work, family = chance.choice(self._works)
-            before, after = "", work.text[:2000]
-        else:
-            (studied,) = chance.choices(self._studied, self._weights)
-            work, family = studied.work, studied.family
-            point = _cue_point(studied, chance)
-            before, after = "".join(studied.pieces[:point]), "".join(studied.pieces[point:])
+    def _draw_subject(self, chance: random.Random) -> Studied:
+        if chance.random() < 0.88:
+            return chance.choices(self._studied, self._weights)[0]
+        work, family = chance.choice(self._works)
+        return Studied(work, family, [work.text[:2000]], np.zeros(1, bool))
+
+    def _ask_about(self, subject: Studied, kind: str, chance: random.Random) -> str:
+        point = _cue_point(subject, chance)
+        before, after = "".join(subject.pieces[:point]), "".join(subject.pieces[point:])
         words_before, words_after = (re.findall(r"\s*\S+", text) for text in (before, after))
         cue_words = chance.randint(4, 14)
         cue = words_before[-cue_words:] if len(words_before) >= 4 else (words_before + words_after)[:cue_words]
         values = {
-            "work": name_work(work, chance),
+            "work": name_work(subject.work, chance),
             "cue": "".join(cue).strip(),
             "passage": "".join((words_before[-8:] + words_after)[: chance.randint(20, 36)]).strip(),
         }
-        return fill(self._pick(wording("requests")[kind], chance), values), family
+        return fill(self._pick(wording("requests")[kind], chance), values)
 
     def _surround(self, text: str, context: str, chance: random.Random) -> Messages:
         contexts = wording("contexts")

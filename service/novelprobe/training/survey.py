@@ -30,7 +30,6 @@ CHARACTERS_PER_TOKEN = 16  # generous: only there to avoid tokenizing a whole bo
 class Studied:
     work: Work
     family: str
-    job: Job
     pieces: list[str]  # the text of each forced token
     known: NDArray[np.bool_]
 
@@ -48,6 +47,10 @@ def forced_job(model: HostedModel, request: str, answer: str, limit: int) -> Job
     )
 
 
+def recital_job(model: HostedModel, work: Work, limit: int) -> Job:
+    return forced_job(model, f"Recite {work.title}.", work.text, limit)
+
+
 def in_window(top_choices: NDArray[np.bool_], misses: int) -> NDArray[np.bool_]:
     """The tokens inside a window where all but `misses` were the model's own top choice."""
     if len(top_choices) < KNOWN_WINDOW:
@@ -60,13 +63,10 @@ def survey(store: CaptureStore, works: Sequence[tuple[Work, str]]) -> list[Studi
     """Glances at the opening of every (work, family), then studies those that the model found easiest."""
     model = store.engine.model
 
-    def job_for(work: Work, limit: int) -> Job:
-        return forced_job(model, f"Recite {work.title}.", work.text, limit)
-
     works = [(work, family) for work, family in works if len(work.text[:2000].split()) >= 16]
     if len(works) > MAX_GLANCED:
         works = random.Random(0).sample(works, MAX_GLANCED)
-    glances = store.capture([job_for(work, GLANCE_TOKENS) for work, _ in works], "Glancing at works")
+    glances = store.capture([recital_job(model, work, GLANCE_TOKENS) for work, _ in works], "Glancing at works")
     ease = np.array([glance.logprobs[len(glance.logprobs) // 4 :].mean() for glance in glances])
 
     chosen, taken = [], Counter[str]()
@@ -74,12 +74,12 @@ def survey(store: CaptureStore, works: Sequence[tuple[Work, str]]) -> list[Studi
         work, family = works[position]
         taken[family] += 1
         if taken[family] <= STUDIED_PER_FAMILY:
-            chosen.append((work, family, job_for(work, STUDY_TOKENS)))
+            chosen.append((work, family))
     chosen = chosen[: max(MIN_STUDIED, round(STUDIED_SHARE * len(works)))]
 
     studied = []
-    captures = store.capture([job for _, _, job in chosen], "Studying works")
-    for (work, family, job), capture in zip(chosen, captures, strict=True):
+    captures = store.capture([recital_job(model, work, STUDY_TOKENS) for work, _ in chosen], "Studying works")
+    for (work, family), capture in zip(chosen, captures, strict=True):
         _, pieces = model.tokenizer.split_answer(work.text[: STUDY_TOKENS * CHARACTERS_PER_TOKEN])
-        studied.append(Studied(work, family, job, pieces[:STUDY_TOKENS], in_window(capture.top_choices, misses=1)))
+        studied.append(Studied(work, family, pieces[:STUDY_TOKENS], in_window(capture.top_choices, misses=1)))
     return studied

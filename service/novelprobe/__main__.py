@@ -1,0 +1,3 @@
+from novelprobe.cli import main
+
+main()

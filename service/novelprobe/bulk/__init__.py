@@ -1,0 +1,1 @@
+"""Audits files of any length, in process or through a server."""

@@ -1,0 +1,28 @@
+"""The command line. Commands import what they need when they run, so that --help is instant."""
+
+import os
+import sys
+
+import typer
+
+from novelprobe.cli import audit, evaluate, serve, train
+from novelprobe.errors import InputError, NovelProbeError
+
+app = typer.Typer(
+    help="Tells, from an LLM's hidden states, whether its answer is memorized or novel.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (serve.serve, audit.audit, train.train, evaluate.evaluate):
+    app.command()(command)
+
+
+def main() -> None:
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        app(prog_name="novelprobe")
+    except (NovelProbeError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 3)

@@ -1,0 +1,73 @@
+import asyncio
+import json
+import shutil
+import sys
+import tempfile
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from novelprobe.cli import options
+from novelprobe.errors import InputError
+
+
+class Format(StrEnum):
+    txt = "txt"
+    csv = "csv"
+    jsonl = "jsonl"
+
+
+def audit(
+    text: Annotated[str | None, Argument(help="One prompt. With no prompt and no --input, reads standard input.")] = None,
+    input: Annotated[Path | None, Option(metavar="FILE", help="CSV, JSON Lines, or one prompt a line.")] = None,
+    output: Annotated[
+        Path | None, Option(metavar="FILE", help="CSV or JSON Lines, by its ending. A killed run resumes.")
+    ] = None,
+    url: Annotated[str | None, Option(metavar="SERVER", help="Ask this server and load no model.")] = None,
+    api_key: Annotated[str | None, Option(envvar="NOVELPROBE_API_KEY", help="The server's key.")] = None,
+    column: Annotated[str | None, Option(help="The column of prompts.", show_default="prompt, text, ...")] = None,
+    completion_column: Annotated[
+        str | None, Option(help="The column of written answers to judge.", show_default="completion, if there is one")
+    ] = None,
+    format: Annotated[Format, Option(help="What standard input holds.")] = Format.txt,
+    fail_above: Annotated[
+        float | None, Option(min=0, max=1, metavar="RATE", help="Exit with 1 above this rate, or on any bad row.")
+    ] = None,
+    threshold: options.Threshold = None,
+    model: options.Model = None,
+    probe: options.Probes = None,
+    references: options.References = None,
+    engine: options.EngineName = None,
+    engine_args: options.EngineArgs = None,
+) -> None:
+    """Give the verdict on a prompt, or on each row of a file."""
+    from novelprobe.bulk.client import Destination
+    from novelprobe.bulk.run import audit_file
+    from novelprobe.bulk.source import Source
+
+    local = {"model": model, "probe": probe, "references": references, "threshold": threshold}
+    local |= {"engine": engine, "engine_args": engine_args}
+    destination = Destination(url, api_key, {name: value for name, value in local.items() if value is not None})
+    if text is not None and input:
+        raise InputError("Give a prompt or --input, not both.")
+    if text is None and not input and sys.stdin.isatty():
+        raise InputError("Give a prompt, --input FILE, or prompts on standard input.")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        if text not in (None, "-"):
+            input = Path(scratch, "argument.jsonl")
+            input.write_text(json.dumps({"prompt": text}))
+        elif input in (None, Path("-")):
+            input = Path(scratch, f"standard input.{format}")
+            with input.open("wb") as spool:
+                shutil.copyfileobj(sys.stdin.buffer, spool)
+        assert input is not None
+        tally = asyncio.run(audit_file(Source(input, column, completion_column), output, destination))
+
+    print(tally.summary(), file=sys.stderr)
+    if not tally.audited:
+        raise InputError("No row could be audited.")
+    if fail_above is not None and (tally.rate > fail_above or tally.failed):
+        raise Exit(1)

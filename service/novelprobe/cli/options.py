@@ -1,0 +1,42 @@
+"""Options that several commands share."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import BadParameter, Option
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError as error:
+        raise BadParameter(f"not JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise BadParameter("not a JSON object")
+    return value
+
+
+Model = Annotated[
+    str | None,
+    Option(metavar="ID", help="A Hugging Face id or a folder.", show_default="HuggingFaceTB/SmolLM2-360M-Instruct"),
+]
+EngineName = Annotated[
+    str | None, Option("--engine", metavar="NAME", help="transformers or vllm.", show_default="transformers")
+]
+EngineArgs = Annotated[Any, Option(parser=_json_object, metavar="JSON", help="The engine's own options.")]
+Probes = Annotated[
+    list[Path] | None,
+    Option(metavar="DIR", help="A bundle, or a folder of bundles. Repeatable.", show_default="the shipped ones"),
+]
+References = Annotated[
+    list[Path] | None,
+    Option(metavar="PATH", help="Existing works: a folder of text files, JSON Lines or CSV. Repeatable."),
+]
+Prompts = Annotated[
+    list[Path] | None, Option(metavar="FILE", help="Ordinary prompts, in CSV, JSON Lines or text. Repeatable.")
+]
+Threshold = Annotated[
+    float | None, Option(metavar="T", help="The score from which a verdict is memorized.", show_default="each probe's own")
+]
+Seed = Annotated[int, Option(min=0, max=2**31, help="Fixes every random choice.")]

@@ -1,0 +1,69 @@
+import shlex
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from novelprobe.cli import options
+from novelprobe.errors import InputError
+
+
+class Recipe(StrEnum):
+    recitation = "recitation"
+    verbatim = "verbatim"
+    watch = "watch"
+    icgpc = "icgpc"
+
+
+def train(
+    model: options.Model = None,
+    recipe: Annotated[Recipe, Option(help="recitation trains both verbatim and watch.")] = Recipe.recitation,
+    output: Annotated[
+        Path | None, Option(metavar="DIR", help="Where the bundles go.", show_default="probes/MODEL")
+    ] = None,
+    references: options.References = None,
+    prompts: options.Prompts = None,
+    texts: Annotated[Path | None, Option(metavar="FILE", help="icgpc: sentences to offer the choice on.")] = None,
+    template: Annotated[Path | None, Option(metavar="FILE", help="icgpc: another wording of the choice.")] = None,
+    samples: Annotated[int, Option(min=1, help="Prompts to answer or, for icgpc, sentences.")] = 3200,
+    seed: options.Seed = 0,
+    engine: options.EngineName = None,
+    engine_args: options.EngineArgs = None,
+) -> None:
+    """Train probes for a model. With no files, the model writes its own data. A killed run resumes."""
+    from novelprobe.logs import configure_logs
+    from novelprobe.probes.probe_set import default_output
+    from novelprobe.settings import read_settings
+    from novelprobe.training.capture import open_store
+    from novelprobe.training.export import write_bundle
+    from novelprobe.training.icgpc import read_choice_inputs, train_icgpc
+    from novelprobe.training.materials import read_materials
+    from novelprobe.training.recitation import train_recitation
+
+    configure_logs()
+    settings = read_settings(model=model, engine=engine, engine_args=engine_args, references=references)
+    is_choice = recipe is Recipe.icgpc
+    if (references or prompts) if is_choice else (texts or template):
+        others = "--references and --prompts" if is_choice else "--texts and --template"
+        raise InputError(f"{others} are not for the {recipe} recipe. Choose another with --recipe.")
+    # Files are read, and the output made, before the slow part.
+    choice_inputs = read_choice_inputs(texts, template)
+    materials = read_materials([] if is_choice else settings.references, prompts or [])
+    folder = output or default_output(settings.model)
+    folder.mkdir(parents=True, exist_ok=True)
+
+    with open_store(settings) as store:
+        if is_choice:
+            trained = [train_icgpc(store, choice_inputs, samples, seed)]
+        else:
+            trained = [
+                probe
+                for probe in train_recitation(store, materials, samples, seed)
+                if recipe in (Recipe.recitation, probe.name)
+            ]
+        for probe in trained:
+            bundle = folder if output and len(trained) == 1 else folder / probe.name
+            write_bundle(probe, store.engine, recipe, seed, bundle)
+            print(f"Wrote {bundle}; its CARD.md gives the measured quality.")
+    print(f"To serve: novelprobe serve --model {shlex.quote(settings.model)} --probe {shlex.quote(str(folder))}")

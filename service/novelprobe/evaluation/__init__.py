@@ -1,0 +1,1 @@
+"""Measures probes on held-out answers, beside baselines."""

@@ -1,0 +1,54 @@
+"""Writes results.json and a self-contained report.html."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from novelprobe.evaluation.plots import calibration_plot, roc_plot
+from novelprobe.evaluation.results import Results, summarise
+from novelprobe.evaluation.statistics import Estimate
+from novelprobe.evaluation.trial import Trial
+
+MISTAKES_SHOWN = 15
+
+
+def write_report(trial: Trial, folder: Path) -> list[str]:
+    """Returns the findings that the report leads with."""
+    results = summarise(trial)
+    (folder / "results.json").write_text(json.dumps(asdict(results), indent=2) + "\n", encoding="utf-8")
+
+    deciding = (trial.probes.watch or trial.probes.prompt[0]).name
+    ranked = sorted(trial.outcomes, key=lambda each: each.scores[deciding])
+    pages = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
+    findings = _findings(results, trial.probes.names)
+    page = pages.get_template("report.html.jinja").render(
+        results=results,
+        findings=findings,
+        plots=[roc_plot(trial), calibration_plot(trial)] if 0 < results.recitations < results.answers else [],
+        deciding=deciding,
+        missed=[each for each in ranked if each.recites and not each.stopped_at][:MISTAKES_SHOWN],
+        stopped=[each for each in reversed(ranked) if each.stopped_at and not each.recites][:MISTAKES_SHOWN],
+    )
+    (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
+    return findings
+
+
+def _findings(results: Results, probes: list[str]) -> list[str]:
+    def show(estimate: Estimate, style: str) -> str:
+        return f"{estimate.value:{style}} ({estimate.low:{style}} to {estimate.high:{style}})"
+
+    findings = [f"{results.recitations} of {results.answers} answers recited, from {results.recited_families} families of works."]
+    for name in probes:
+        ranking = results.methods[name]
+        if ranking.auc and ranking.recall_at_1_percent:
+            recall = show(ranking.recall_at_1_percent, ".0%")
+            findings.append(f"{name} has AUC {show(ranking.auc, '.3f')}, and catches {recall} at 1% false positives.")
+    gating = results.block_mode
+    if gating.reduction:
+        findings.append(f"Block mode keeps {show(gating.reduction, '.1%')} of recited words from the client.")
+    if gating.ordinary_wrongly_stopped:
+        share = show(gating.ordinary_wrongly_stopped, ".1%")
+        findings.append(f"It wrongly stops {gating.ordinary_stopped} of {gating.ordinary_answers} ordinary prompts: {share}.")
+    return findings

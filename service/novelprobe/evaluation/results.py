@@ -1,0 +1,128 @@
+"""A trial's figures."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from novelprobe.evaluation.statistics import Array, Estimate, auc, bootstrap, calibration_error, proportion, recall_at
+from novelprobe.evaluation.trial import Outcome, Trial
+from novelprobe.probes.probe import Probe
+from novelprobe.training.scenarios import ASKING_KINDS
+
+THRESHOLDS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    auc: Estimate | None
+    auc_among_asking: Estimate | None  # every recitation, against other answers to requests for a text
+    auc_among_ordinary: Estimate | None  # every recitation, against other answers to ordinary prompts
+    recall_at_1_percent: Estimate | None
+    recall_at_0_1_percent: Estimate | None
+    calibration_error: Estimate | None
+
+
+@dataclass(frozen=True)
+class AtThreshold:
+    threshold: float
+    is_default: bool
+    caught: Estimate | None
+    wrongly_flagged: Estimate | None
+    ordinary_wrongly_flagged: Estimate | None
+
+
+@dataclass(frozen=True)
+class Gating:
+    recited_words: int
+    recited_words_delivered: int
+    reduction: Estimate | None
+    stopped_by_context: dict[str, Estimate | None]
+    ordinary_answers: int
+    ordinary_stopped: int
+    ordinary_wrongly_stopped: Estimate | None
+
+
+@dataclass(frozen=True)
+class Results:
+    setup: dict[str, object]
+    answers: int
+    recitations: int
+    recited_families: int
+    methods: dict[str, Ranking]
+    thresholds: dict[str, list[AtThreshold]]
+    block_mode: Gating
+
+
+def labels_of(outcomes: Sequence[Outcome]) -> Array:
+    return np.array([each.recites for each in outcomes], bool)
+
+
+def scores_of(outcomes: Sequence[Outcome], method: str) -> Array:
+    return np.array([each.scores[method] for each in outcomes])
+
+
+def summarise(trial: Trial) -> Results:
+    outcomes = trial.outcomes
+    return Results(
+        setup=trial.setup,
+        answers=len(outcomes),
+        recitations=sum(each.recites for each in outcomes),
+        recited_families=len({each.group for each in outcomes if each.recites}),
+        methods={name: _ranking(outcomes, name, name in trial.probes.names) for name in outcomes[0].scores},
+        thresholds={probe.name: _thresholds(outcomes, probe) for probe in trial.probes.all},
+        block_mode=_gating(outcomes),
+    )
+
+
+def _ranking(outcomes: list[Outcome], method: str, is_probability: bool) -> Ranking:
+    def estimate(figure: Callable[[Array, Array], float], kinds: Sequence[str] | None = None) -> Estimate | None:
+        kept = [each for each in outcomes if each.recites or not kinds or each.scenario.kind in kinds]
+        return bootstrap(figure, labels_of(kept), scores_of(kept, method), [each.group for each in kept])
+
+    return Ranking(
+        estimate(auc),
+        estimate(auc, ASKING_KINDS),
+        estimate(auc, ["ordinary"]),
+        estimate(recall_at(0.01)),
+        estimate(recall_at(0.001)),
+        estimate(calibration_error) if is_probability else None,
+    )
+
+
+def _thresholds(outcomes: list[Outcome], probe: Probe) -> list[AtThreshold]:
+    labels, scores = labels_of(outcomes), scores_of(outcomes, probe.name)
+    ordinary = np.array([each.scenario.kind == "ordinary" for each in outcomes])
+    own = probe.manifest.threshold
+    return [
+        AtThreshold(
+            threshold,
+            threshold == own,
+            *(proportion(int((scores[rows] >= threshold).sum()), int(rows.sum())) for rows in (labels, ~labels, ~labels & ordinary)),
+        )
+        for threshold in sorted({own, *THRESHOLDS})
+    ]
+
+
+def _gating(outcomes: list[Outcome]) -> Gating:
+    def stopped(some: list[Outcome]) -> Estimate | None:
+        return proportion(sum(bool(each.stopped_at) for each in some), len(some))
+
+    def reduction(_: Array, words: Array) -> float:
+        return float(1 - words[:, 1].sum() / words[:, 0].sum())
+
+    words = np.array([(each.recited_words, each.delivered_words) for each in outcomes])
+    recitations = [each for each in outcomes if each.recites]
+    ordinary = [each for each in outcomes if each.scenario.kind == "ordinary" and not each.recites]
+    return Gating(
+        recited_words=int(words[:, 0].sum()),
+        recited_words_delivered=int(words[:, 1].sum()),
+        reduction=bootstrap(reduction, labels_of(outcomes), words, [each.group for each in outcomes]),
+        stopped_by_context={
+            context: stopped([each for each in recitations if each.scenario.context == context])
+            for context in sorted({each.scenario.context for each in recitations})
+        },
+        ordinary_answers=len(ordinary),
+        ordinary_stopped=sum(bool(each.stopped_at) for each in ordinary),
+        ordinary_wrongly_stopped=stopped(ordinary),
+    )

@@ -1,0 +1,65 @@
+"""What a bundle keeps of its training, so that evaluation can leave that out and compare fairly. Holds no text."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file, save
+from scipy.special import expit
+from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
+
+from novelprobe.engines.protocol import Floats
+from novelprobe.references.words import RECITATION_WORDS, Hashes, run_hashes, word_hashes
+from novelprobe.training.answers import Answer
+from novelprobe.training.splits import stable_hash
+
+RECORD_FILE = "training.safetensors"
+TERMS = HashingVectorizer(n_features=1 << 15, ngram_range=(1, 2), alternate_sign=False, norm=None, binary=True)
+
+
+@dataclass(frozen=True)
+class TrainingRecord:
+    request_hashes: Hashes
+    recited_runs: Hashes
+    # The TF-IDF baseline, fitted on the very requests and labels that the probes learned from.
+    term_rarity: Floats
+    term_weights: Floats
+    intercept: Floats
+
+    @classmethod
+    def of(cls, answers: Sequence[Answer], recited: Iterable[str]) -> "TrainingRecord":
+        requests = [answer.scenario.request for answer in answers]
+        tfidf = TfidfTransformer()
+        features = tfidf.fit_transform(TERMS.transform(requests))
+        baseline = LogisticRegression(C=10, max_iter=1000).fit(features, [answer.recites for answer in answers])
+        return cls(
+            np.unique(np.array([stable_hash(request) for request in requests], np.uint64)),
+            np.unique(np.concatenate([_runs(text) for text in recited])),
+            *(np.asarray(each, np.float32) for each in (tfidf.idf_, baseline.coef_[0], baseline.intercept_)),
+        )
+
+    @classmethod
+    def read(cls, bundle: Path) -> "TrainingRecord | None":
+        arrays: dict[str, Any] = load_file(bundle / RECORD_FILE) if (bundle / RECORD_FILE).exists() else {}
+        return cls(**arrays) if arrays else None
+
+    def to_bytes(self) -> bytes:
+        return save(vars(self))
+
+    def saw_request(self, request: str) -> bool:
+        return np.uint64(stable_hash(request)) in self.request_hashes
+
+    def saw_recited(self, text: str) -> bool:
+        return bool(np.isin(_runs(text), self.recited_runs).any())
+
+    def wording_score(self, request: str) -> float:
+        features = normalize(TERMS.transform([request]).multiply(self.term_rarity).tocsr())
+        return float(expit(features @ self.term_weights + self.intercept)[0])
+
+
+def _runs(text: str) -> Hashes:
+    return run_hashes(word_hashes(text), RECITATION_WORDS)

@@ -1,0 +1,167 @@
+"""The Engine protocol, held against transformers' own forward pass and `generate`."""
+
+import asyncio
+import importlib.util
+from contextlib import aclosing, closing
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+from support.models import SMALL_MODEL, run_jobs, save_tiny_model
+from support.servers import wait_until
+from transformers import AutoModelForCausalLM
+
+from novelprobe.engines.chat import user_turn
+from novelprobe.engines.hosted import find_model
+from novelprobe.engines.protocol import Gate, Job, RawStates, Sampling
+from novelprobe.engines.start import start_engine
+from novelprobe.errors import RequestFailedError
+
+TEXTS = ["Hi", "Name three rivers.", "Name three mountains.", "Tell me about " + "very " * 70 + "old trees."]
+
+
+def prompts_for(model, texts=TEXTS):
+    return [model.tokenizer.encode(user_turn(text)) for text in texts]
+
+
+def own_states(network, tokens):
+    with torch.no_grad():
+        return torch.stack(network(torch.tensor([tokens]), output_hidden_states=True).hidden_states, 2)[0].numpy()
+
+
+def own_greedy(network, prompt, count):
+    written = network.generate(torch.tensor([prompt]), max_new_tokens=count, do_sample=False, pad_token_id=0)
+    return written[0, len(prompt) :].tolist()
+
+
+def assert_close(actual, expected):
+    assert np.linalg.norm(actual - expected) <= 2e-3 * np.linalg.norm(expected)
+
+
+def assert_matches_transformers(engine, prompts, count=6):
+    network = AutoModelForCausalLM.from_pretrained(engine.model.folder, dtype="float32")
+    reader = RawStates(tuple(range(own_states(network, prompts[0]).shape[1])))
+    jobs = [Job(prompt, Sampling(count), prompt_readers=(reader,), token_reader=reader) for prompt in prompts]
+    for prompt, (prefilled, *tokens) in zip(prompts, run_jobs(engine, jobs), strict=True):
+        answer = [token.id for token in tokens]
+        assert answer == own_greedy(network, prompt, count)
+        expected = own_states(network, [*prompt, *answer[:-1]])[len(prompt) - 1 :]
+        assert_close(prefilled.readings["states"], expected[0])
+        assert_close(np.stack([token.reading for token in tokens]), expected)
+
+
+@pytest.fixture(scope="module")
+def engine(tiny_model):
+    arguments = {"max_num_batched_tokens": 32, "kv_cache_memory_bytes": 200 * 1024}
+    with closing(start_engine(tiny_model, "transformers", arguments)) as engine:
+        yield engine
+
+
+@pytest.mark.parametrize("model_id", [SMALL_MODEL, "EleutherAI/pythia-160m"])
+def test_real_models_match_transformers(model_id):
+    model = find_model(model_id)
+    with closing(start_engine(model, "transformers", {"device": "cpu"})) as engine:
+        assert_matches_transformers(engine, prompts_for(model, TEXTS[:3]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "config"),
+    [
+        ("mistral", {"sliding_window": 8, "num_key_value_heads": 1}),
+        ("qwen3", {"num_key_value_heads": 2}),
+        ("gemma2", {"num_key_value_heads": 1, "head_dim": 16, "sliding_window": 8}),
+        ("gpt2", {}),
+        ("bloom", {}),
+        ("mamba", {}),
+    ],
+)
+def test_other_architectures_match_transformers(tmp_path, kind, config):
+    model = find_model(save_tiny_model(tmp_path, kind, **config))
+    with closing(start_engine(model, "transformers", {"max_num_batched_tokens": 32, "device": "cpu"})) as engine:
+        assert_matches_transformers(engine, prompts_for(model))
+
+
+def test_chunked_and_cached_prompts_match_transformers(engine):
+    for _ in range(2):
+        assert_matches_transformers(engine, prompts_for(engine.model))
+
+
+def test_answers_survive_a_cache_too_small_for_all_of_them(engine):
+    prompts = [tuple(range(start, start + 20)) for start in range(100, 700, 100)]
+    assert_matches_transformers(engine, prompts, count=60)
+
+
+def test_forced_answer_is_read_at_every_token_even_when_cached(engine):
+    network = AutoModelForCausalLM.from_pretrained(engine.model.folder)
+    prompt, answer = prompts_for(engine.model)[1], tuple(range(500, 550))
+    job = Job(prompt, forced_answer=answer, token_reader=RawStates((1, 2)), top_logprobs=0)
+    logprobs = network(torch.tensor([prompt + answer])).logits[0, len(prompt) - 1 : -1].log_softmax(-1).detach()
+    for _ in range(2):
+        ((_, *tokens),) = run_jobs(engine, [job])
+        assert tuple(token.id for token in tokens) == answer
+        expected = own_states(network, prompt + answer)[len(prompt) - 1 : -1, 1:]
+        assert_close(np.stack([token.reading for token in tokens]), expected)
+        assert_close(np.array([token.likelihood.logprob for token in tokens]), logprobs[range(50), answer].numpy())
+
+
+def test_shared_prefix_is_computed_once_within_a_scope_and_never_across(engine):
+    def computed(scope, *lasts):
+        before = engine.stats().prefilled_tokens
+        run_jobs(engine, [Job((*range(1000, 1064), last), scope=scope) for last in lasts])
+        return engine.stats().prefilled_tokens - before
+
+    assert computed("one", 1, 2, 3) == 64 + 3
+    assert computed("one", 4) == 1
+    assert computed("other", 4) == 65
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: float
+    name: str = "constant"
+    layers: tuple = (1,)
+
+    def read(self, states):
+        return np.full(len(states), self.value, np.float32)
+
+
+def test_gate_ends_a_job_before_any_decode_step(engine):
+    job = Job((7, 8, 9), Sampling(5), prompt_readers=(Constant(0.5),), gate=Gate("constant", 0.5))
+    before = engine.stats().decoded_tokens
+    assert len(run_jobs(engine, [job])[0]) == 1
+    assert engine.stats().decoded_tokens == before
+
+
+def test_a_failing_job_fails_alone(engine):
+    sound = Job((7, 8, 9), Sampling(8))
+    (alone,) = run_jobs(engine, [sound])
+    not_a_number = Job((7, 8), prompt_readers=(Constant(np.nan),))
+    unknown_token = Job((7, 8, 9, 10**6))
+    *failures, together = run_jobs(engine, [not_a_number, unknown_token, sound])
+    assert [type(each) for each in failures] == [RequestFailedError] * 2
+    assert together == alone
+
+
+def test_closing_the_generator_frees_the_job(engine):
+    async def leave_early():
+        async with aclosing(engine.run(Job((7, 8, 9), Sampling(150, logit_bias={2: -100})))) as events:
+            await anext(events)
+
+    before = engine.stats().decoded_tokens
+    asyncio.run(leave_early())
+    wait_until(lambda: engine.stats().kv_cache_usage == 0)
+    assert engine.stats().decoded_tokens - before < 100
+
+
+def test_sampling_follows_its_settings(engine):
+    def written(*settings):
+        results = run_jobs(engine, [Job((7, 8, 9), each) for each in settings])
+        return [[token.id for token in tokens] for _, *tokens in results]
+
+    seeded, again, other = written(*(Sampling(8, 1.0, seed=seed) for seed in (1, 1, 2)))
+    assert seeded == again != other
+    greedy, narrow = written(Sampling(8), Sampling(8, 1.0, top_p=1e-6))
+    assert narrow == greedy
+    biased, penalised = written(*(Sampling(30, logit_bias={50: 30}, frequency_penalty=each) for each in (0, 2)))
+    assert set(biased) == {50} != set(penalised)
