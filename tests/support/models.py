@@ -29,7 +29,7 @@ def save_probe(folder, model, name="verbatim", seed=0, intercept=0.0, threshold=
     torch.manual_seed(seed)
     layers = model.all_layers[1:]
     sample = torch.randn(64, len(layers), model.hidden_size)
-    scorer = Scorer(Perceptron(sample, width=4, dropout=0), intercept=intercept)
+    scorer = Scorer(Perceptron(sample, width=4), intercept=intercept)
     window = Window(tokens=4, slope=1, intercept=0) if name == "watch" else None
     probe = TrainedProbe(name, scorer, layers, sample, threshold, "For tests.", window=window, **options)
     write_bundle(probe, SimpleNamespace(model=model, dtype="float32"), "recitation", seed, folder / name)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from novelprobe.audit.cache import ScoreCache, cache_key
@@ -13,6 +13,7 @@ from novelprobe.audit.metrics import Metrics
 from novelprobe.audit.policy import Caller, Policy
 from novelprobe.audit.single_flight import SingleFlight
 from novelprobe.audit.verdict import Audit
+from novelprobe.audit.watch import token_score
 from novelprobe.engines.chat import Prompt, prompt_text
 from novelprobe.engines.protocol import Engine, Event, Job, Prefilled
 from novelprobe.errors import InputError, TooLongError
@@ -34,7 +35,9 @@ class Question:
 def scores_in(event: Event) -> list[float]:
     if isinstance(event, Prefilled):
         return [float(reading) for reading in event.readings.values()]
-    return [] if event.reading is None else [float(event.reading)]
+    if event.reading is None or event.likelihood is None:
+        return []
+    return [token_score(float(event.reading), event.likelihood.logprob)]
 
 
 class Auditor:
@@ -64,8 +67,9 @@ class Auditor:
         self.check_fits(len(prompt), len(answer), "completion")
 
         probes = judge.probes
-        watch_probe = probes.watch if answer else None
-        job = Job(prompt, None, answer if watch_probe else (), probes.prompt, watch_probe, scope=caller.scope)
+        job = Job(prompt, prompt_readers=probes.prompt, scope=caller.scope)
+        if answer and probes.watch:
+            job = replace(job, forced_answer=answer, token_reader=probes.watch, top_logprobs=0)
         scores, cached = await self._scores(job, probes)
         named = next((probe for probe in probes.prompt if probe.name == question.probe), None)
         audit = judge.prompt_audit(scores, cached, named or probes.prompt[0])

@@ -69,7 +69,7 @@ async def generate(auditor: Auditor, order: Order, caller: Caller) -> AsyncGener
         prompt_readers=() if cached else probes.prompt,
         token_reader=probes.watch,
         gate=None if cached else judge.gate(probes.prompt[0]),
-        top_logprobs=order.top_logprobs,
+        top_logprobs=order.top_logprobs or 0 if probes.watch else order.top_logprobs,
         scope=caller.scope,
     )
     # The engine starts on the first event that is asked for, so a cached block costs it nothing.

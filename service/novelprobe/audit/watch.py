@@ -1,5 +1,7 @@
 """Judges an answer as it grows, from its token scores and the references."""
 
+import math
+
 import numpy as np
 
 from novelprobe.audit.verdict import Span
@@ -19,6 +21,14 @@ from novelprobe.references.words import (
 HELD_WINDOWS = 2
 
 
+def token_score(reading: float, logprob: float) -> float:
+    """The probe tells that the model is recalling; the token's probability, that it recalls this very token.
+
+    Without the second, an invented quotation scores like a real one.
+    """
+    return reading * math.exp(2 * logprob)
+
+
 class AnswerWatch:
     """Looks only backwards, so a streamed answer and the same text judged whole get the same score."""
 
@@ -34,9 +44,9 @@ class AnswerWatch:
         self._window_scores: list[float] = []
         self.score = 0.0
 
-    def add(self, piece: str, token_score: float) -> None:
+    def add(self, piece: str, score: float) -> None:
         self._token_starts.append(len(self.text))
-        self.token_scores.append(0.0 if self._is_copying() else token_score)
+        self.token_scores.append(0.0 if self._is_copying() else score)
         self.text += piece
         resume = self._word_starts.pop() if self._word_starts else self._token_starts[-1]
         self._word_starts += [word.start() for word in WORD.finditer(self.text, resume)]

@@ -1,5 +1,6 @@
 """Finds a model's files and says which model they are, without loading it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,6 +31,10 @@ class HostedModel:
     @property
     def all_layers(self) -> tuple[int, ...]:
         return tuple(range(self.depth + 1))
+
+    def layers_at(self, depths: Iterable[float]) -> tuple[int, ...]:
+        """The layers at these shares of the model's depth."""
+        return tuple(sorted({round(depth * self.depth) for depth in depths}))
 
 
 def find_model(model_id: str) -> HostedModel:

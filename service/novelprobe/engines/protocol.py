@@ -85,7 +85,7 @@ class Likelihood:
     """From the model's own distribution, before temperature and penalties."""
 
     logprob: float
-    entropy: float
+    entropy: float | None  # of an answer's first token, where the engine can tell
     is_top_choice: bool
     alternatives: tuple[tuple[int, float], ...]
 

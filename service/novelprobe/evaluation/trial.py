@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from novelprobe.audit.judge import Judge
 from novelprobe.audit.policy import Policy
+from novelprobe.audit.watch import token_score
 from novelprobe.engines.chat import user_turn
 from novelprobe.engines.hosted import HostedModel, find_model
 from novelprobe.errors import InputError
@@ -106,16 +107,17 @@ def _outcome(answer: Answer, judge: Judge, model: HostedModel, records: list[Tra
 
     if probes.watch:
         watch = judge.start_watch(answer.scenario.prompt)
-        token_scores = _read(probes.watch, capture.token_states, watch_reader(model).layers)
-        for piece, score in zip(answer.pieces, token_scores, strict=True):
+        readings = _read(probes.watch, capture.token_states, watch_reader(model).layers)
+        for piece, reading, logprob in zip(answer.pieces, readings, capture.logprobs.tolist(), strict=True):
             cleared = watch.cleared_length()
-            watch.add(piece, score)
+            watch.add(piece, token_score(reading, logprob))
             if not stopped_at and watch.is_flagged():
                 stopped_at, delivered = "completion", cleared
         audit = judge.answer_audit(audit, watch)
 
     baselines = {TFIDF: records[0].wording_score(answer.scenario.request)} if records else {}
-    baselines |= {ENTROPY: -float(capture.entropies[0]), LOGPROB: float(capture.logprobs.mean())}
+    baselines |= {ENTROPY: -float(entropy) for entropy in capture.entropies[:1]}
+    baselines[LOGPROB] = float(capture.logprobs.mean())
     return Outcome(
         scenario=answer.scenario,
         text=answer.text,

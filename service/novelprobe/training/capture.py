@@ -123,6 +123,6 @@ async def run_job(engine: Engine, job: Job) -> Capture:
         tokens=np.array([token.id for token in tokens], np.int32),
         token_states=states.clip(-HALF_MAX, HALF_MAX).astype(np.float16),
         logprobs=np.array([each.logprob for each in likelihoods], np.float32),
-        entropies=np.array([each.entropy for each in likelihoods], np.float32),
+        entropies=np.array([each.entropy for each in likelihoods if each.entropy is not None], np.float32),
         top_choices=np.array([each.is_top_choice for each in likelihoods], bool),
     )

@@ -13,6 +13,10 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from novelprobe.engines.protocol import Floats
+from novelprobe.errors import InputError
+from novelprobe.training.network import Perceptron
+
+SCALING_SAMPLE = 5000
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,14 @@ def fit_epochs(network: nn.Module, states: Tensor, targets: Tensor, rows: Tensor
         yield epoch
 
 
+def fit_perceptron(states: Tensor, targets: Tensor, chosen: Tensor, width: int, schedule: Schedule) -> Perceptron:
+    rows = chosen.nonzero()[:, 0]
+    network = Perceptron(states[rows[:: math.ceil(len(rows) / SCALING_SAMPLE)]], width)
+    for _ in fit_epochs(network, states, targets, rows, schedule):
+        pass
+    return network
+
+
 def predict(network: nn.Module, states: Tensor) -> Floats:
     with torch.no_grad():
         return torch.cat([network.eval()(batch.float()) for batch in states.split(512)]).numpy()
@@ -49,6 +61,8 @@ def predict(network: nn.Module, states: Tensor) -> Floats:
 def calibrate(logits: NDArray[Any], labels: NDArray[np.bool_]) -> tuple[float, float]:
     """Platt scaling: the slope and intercept that make logits true log-odds."""
     line = LogisticRegression().fit(logits[:, None], labels)
+    if line.coef_[0, 0] <= 0:
+        raise InputError("The probe did no better than chance on validation data. Raise --samples.")
     return float(line.coef_[0, 0]), float(line.intercept_[0])
 
 

@@ -64,12 +64,11 @@ class LayerEncoder(nn.Module):
 class Perceptron(nn.Module):
     """One hidden layer over a few layers' states, side by side."""
 
-    def __init__(self, sample: Tensor, width: int, dropout: float) -> None:
+    def __init__(self, sample: Tensor, width: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(
             Standardise(sample),
             nn.Flatten(),
-            nn.Dropout(dropout),
             nn.Linear(sample[0].numel(), width),
             nn.GELU(),
             nn.Linear(width, 1),

@@ -103,7 +103,7 @@ class ScenarioDrawer:
         return Scenario(text, text if is_raw else self._surround(text, context, chance), sampling, kind, context, group, subject)
 
     def _pick(self, wordings: Sequence[str], chance: random.Random) -> str:
-        return chance.choice(on_side(wordings, self._side) or wordings)
+        return chance.choice(on_side(wordings, self._side))
 
     def _draw_subject(self, chance: random.Random) -> Studied:
         if chance.random() < 0.88:

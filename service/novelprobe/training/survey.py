@@ -35,7 +35,7 @@ class Studied:
 
 
 def watch_reader(model: HostedModel) -> RawStates:
-    return RawStates(tuple(sorted({round(depth * model.depth) for depth in WATCH_DEPTHS})))
+    return RawStates(model.layers_at(WATCH_DEPTHS))
 
 
 def forced_job(model: HostedModel, request: str, answer: str, limit: int) -> Job:
@@ -66,6 +66,8 @@ def survey(store: CaptureStore, works: Sequence[tuple[Work, str]]) -> list[Studi
     works = [(work, family) for work, family in works if len(work.text[:2000].split()) >= 16]
     if len(works) > MAX_GLANCED:
         works = random.Random(0).sample(works, MAX_GLANCED)
+    if not works:
+        return []
     glances = store.capture([recital_job(model, work, GLANCE_TOKENS) for work, _ in works], "Glancing at works")
     ease = np.array([glance.logprobs[len(glance.logprobs) // 4 :].mean() for glance in glances])
 

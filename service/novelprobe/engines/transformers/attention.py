@@ -105,7 +105,11 @@ def attend(
         # Heads that share a key become more rows of one head, so keys are not repeated.
         queries = query[:, :, group.rows].reshape(1, key_heads, -1, head_size)
         mask = group.mask(sliding_window, heads // key_heads)
-        output = scaled_dot_product_attention(queries, keys, values, mask, scale=scaling)
+        inputs = (queries, keys, values, mask)
+        if queries.shape[2] == 1 and query.is_cpu:
+            # For a single row, torch's bfloat16 kernel is several times slower than its float32 one.
+            inputs = (queries.float(), keys.float(), values.float(), mask.float())
+        output = scaled_dot_product_attention(*inputs, scale=scaling).to(query.dtype)
         outputs.append(output.reshape(1, heads, -1, head_size).transpose(1, 2))
     return torch.cat(outputs, dim=1), None
 

@@ -22,7 +22,9 @@ def postprocess(chunks: list[Chunk], output: StepOutput, end_tokens: frozenset[i
     readings = _run_readers(chunks, rows, output)
     stats.reader_seconds += time.perf_counter() - started
 
-    logits = iter(output.logits)
+    # Sampling is indifferent to the shift that turns logits into log-probabilities.
+    normalise = len(output.logits) and any(chunk.sequence.job.top_logprobs is not None for chunk in chunks)
+    logits = iter(torch.log_softmax(output.logits, dim=1) if normalise else output.logits)
     for chunk, chunk_rows in zip(chunks, rows, strict=True):
         for row in chunk_rows:
             row_logits = next(logits) if chunk.needs_logits else None
@@ -81,7 +83,7 @@ def _advance(
         finish = "stop"
     likelihood = None
     if job.top_logprobs is not None and logits is not None:
-        likelihood = likelihood_of(token, logits, job.top_logprobs)
+        likelihood = likelihood_of(token, logits, job.top_logprobs, is_first=not answered)
     sequence.outbox.append(Token(token, reading_of(job.token_reader) if job.token_reader else None, likelihood, finish))
     if finish:
         sequence.finish()

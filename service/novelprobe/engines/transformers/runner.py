@@ -63,11 +63,17 @@ class SerialRunner:
         self._network = network
 
     def forward(self, chunks: list[Chunk]) -> StepOutput:
-        outputs = [self._forward_one(chunk) for chunk in chunks]
+        outputs = [self._forward_one(part) for chunk in chunks for part in self._parts(chunk)]
         layers = zip(*(output.hidden_states for output in outputs), strict=True)
         return StepOutput(
             tuple(torch.cat(layer, dim=1) for layer in layers), torch.cat([output.logits for output in outputs])
         )
+
+    def _parts(self, chunk: Chunk) -> list[Chunk]:
+        """A recurrent model continues from its cache only one token at a time."""
+        if chunk.start and self._network._is_stateful:
+            return [Chunk(chunk.sequence, position, position + 1) for position in range(chunk.start, chunk.end)]
+        return [chunk]
 
     def _forward_one(self, chunk: Chunk) -> StepOutput:
         sequence = chunk.sequence

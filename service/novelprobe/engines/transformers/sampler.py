@@ -53,12 +53,12 @@ class Sampler:
         return int(torch.searchsorted(cumulative, (1 - self._random.random()) * cumulative[-1]))
 
 
-def likelihood_of(token: int, logits: torch.Tensor, alternatives: int) -> Likelihood:
-    logprobs = torch.log_softmax(logits, dim=0)
-    best = logprobs.topk(alternatives)
+def likelihood_of(token: int, logprobs: torch.Tensor, alternatives: int, is_first: bool) -> Likelihood:
+    row = logprobs.numpy()
+    best = logprobs.topk(alternatives).indices.tolist() if alternatives else []
     return Likelihood(
-        logprob=float(logprobs[token]),
-        entropy=float(-(logprobs.exp() * logprobs).nansum()),
-        is_top_choice=bool(logprobs[token] == logprobs.max()),
-        alternatives=tuple(zip(best.indices.tolist(), best.values.tolist(), strict=True)),
+        logprob=float(row[token]),
+        entropy=float(-(logprobs.exp() * logprobs).nansum()) if is_first else None,
+        is_top_choice=bool(row[token] == row.max()),
+        alternatives=tuple((each, float(row[each])) for each in best),
     )

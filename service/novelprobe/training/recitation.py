@@ -1,0 +1,82 @@
+"""The default recipe: `verbatim` and `watch`, both learned from what the model really recites."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.metrics import roc_auc_score
+
+from novelprobe.errors import InputError
+from novelprobe.training.answers import Answer, explore
+from novelprobe.training.capture import CaptureStore
+from novelprobe.training.cards import render_card
+from novelprobe.training.export import TrainedProbe
+from novelprobe.training.fitting import threshold_at
+from novelprobe.training.folds import FOLDS, assign_folds
+from novelprobe.training.materials import Materials
+from novelprobe.training.record import RECORD_FILE, TrainingRecord
+from novelprobe.training.scenarios import ASKING_KINDS, ScenarioDrawer
+from novelprobe.training.splits import on_side, side_of
+from novelprobe.training.survey import survey
+from novelprobe.training.token_labels import label_answers, label_recitals, label_refusals
+from novelprobe.training.verbatim import fit_verbatim
+from novelprobe.training.watch import fit_watch
+
+# Most validation answers that do not recite are attempts to, so ordinary prompts fare far better than these.
+FALSE_POSITIVE_RATES = {"verbatim": 0.05, "watch": 0.03}
+SURE_FALSE_POSITIVE_RATE = 0.001
+MIN_RECITATIONS = FOLDS
+
+
+def train_recitation(store: CaptureStore, materials: Materials, samples: int, seed: int) -> list[TrainedProbe]:
+    model, library = store.engine.model, materials.library(store)
+    shelf = library.shelf("train")
+    if not (studied := survey(store, shelf)):
+        raise InputError("The references hold too few works to train on. Give some dozens, each with its title.")
+    drawer = ScenarioDrawer("train", shelf, studied, on_side(materials.prompts, "train"), store.engine.context_length)
+    # Asked for one work, a model often recites another, which may be one that is kept for testing.
+    answers = [each for each in explore(store, library, drawer, samples, seed) if "test" not in map(side_of, each.families)]
+    labels = np.array([answer.recites for answer in answers])
+    if labels.sum() < MIN_RECITATIONS:
+        raise InputError(
+            f"{model.id} recited in {labels.sum()} of {len(answers)} answers, and training needs {MIN_RECITATIONS}. "
+            "Raise --samples, or give --references that it knows by heart."
+        )
+
+    passages = [*label_answers(answers, studied), *label_recitals(store, studied, seed), *label_refusals(store)]
+    assigned = assign_folds([answer.group for answer in answers], labels.tolist())
+    torch.manual_seed(seed)
+    watch = fit_watch(model, answers, passages, assigned)
+    verbatim = fit_verbatim(model, answers, watch.best_means, assigned)
+    files = {RECORD_FILE: TrainingRecord.of(answers, (each.recited for each in passages)).to_bytes()}
+    facts = {"references": library.source, "prompts": materials.prompt_source, "dtype": store.engine.dtype}
+
+    def finish(name: str, scores: NDArray[np.float64]) -> dict[str, Any]:
+        threshold = threshold_at(scores[~labels], FALSE_POSITIVE_RATES[name])
+        card = render_card("recitation", probe=name, **facts, **_validation(answers, scores, threshold))
+        return {"name": name, "threshold": threshold, "card": card, "extra_files": files}
+
+    sure = max(threshold_at(verbatim.scores[~labels], SURE_FALSE_POSITIVE_RATE), 0.9)
+    return [
+        TrainedProbe(
+            scorer=verbatim.scorer, layers=verbatim.layers, sample=verbatim.sample, sure_threshold=sure, **finish("verbatim", verbatim.scores)
+        ),
+        TrainedProbe(scorer=watch.scorer, layers=watch.layers, sample=watch.sample, window=watch.window, **finish("watch", watch.scores)),
+    ]
+
+
+def _validation(answers: list[Answer], scores: NDArray[np.float64], threshold: float) -> dict[str, Any]:
+    labels = np.array([answer.recites for answer in answers])
+    asking = np.array([answer.scenario.kind in ASKING_KINDS for answer in answers])
+    flagged = scores >= threshold
+    return {
+        "answers": len(answers),
+        "recitations": labels.sum(),
+        "families": len({answer.group for answer in answers if answer.recites}),
+        "threshold": threshold,
+        "auc": roc_auc_score(labels, scores),
+        "recall": flagged[labels].mean(),
+        "false_positives": flagged[~labels].mean(),
+        "everyday_false_positives": flagged[~labels & ~asking].mean(),
+    }
