@@ -23,7 +23,7 @@ def _own_environment(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
-    return find_model(save_tiny_model(tmp_path_factory.mktemp("tiny"), num_key_value_heads=1))
+    return find_model(save_tiny_model(tmp_path_factory.mktemp("tiny")))
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,9 @@ def read_csv(path):
 
 
 def test_help_does_not_import_torch():
-    result = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True
+    )
     assert "audit" in result.stdout
     assert "torch" not in result.stderr
 
@@ -37,11 +39,17 @@ def test_rate_above_the_limit_fails(tiny_arguments):
 
 def test_csv_keeps_its_columns_and_rows_and_runs_no_formula(tiny, tmp_path):
     source, output = tmp_path / "in.csv", tmp_path / "out.csv"
-    source.write_text(f"Prompt;score;Completion\n=1+1;-5;@me\n;2;\n{'a ' * 5000};3;\nlast;4;done\n", encoding="utf-8-sig")
+    source.write_text(
+        f"Prompt;score;Completion\n=1+1;-5;@me\n;2;\n{'a ' * 5000};3;\nlast;4;done\n", encoding="utf-8-sig"
+    )
     result = run_command("audit", "--input", source, "--output", output, "--url", tiny.url)
     rows = read_csv(output)
     assert [row["score"] for row in rows] == ["-5", "2", "3", "4"]
-    assert (rows[0]["Prompt"], rows[0]["Completion"], rows[0]["audit_stage"]) == ("'=1+1", "'@me", "completion")
+    assert (rows[0]["Prompt"], rows[0]["Completion"], rows[0]["audit_stage"]) == (
+        "'=1+1",
+        "'@me",
+        "completion",
+    )
     assert [row["audit_verdict"] for row in rows] == ["novel", "", "", "novel"]
     assert "Line 3: the prompt is empty" in result.stderr
     assert "context holds" in rows[2]["audit_error"]

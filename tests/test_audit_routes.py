@@ -37,7 +37,12 @@ def test_score_is_the_same_however_it_is_reached(tiny_settings, tiny, redis_serv
     job = Job(engine.model.tokenizer.encode(user_turn(prompt)), prompt_readers=(RawStates(probe.layers),))
     in_training = probe.read(asyncio.run(run_job(engine, job)).prompt_states[None])[0]
 
-    assert [each["cached"] for each in (alone, from_redis, with_prefix, in_batch)] == [False, True, False, False]
+    assert [each["cached"] for each in (alone, from_redis, with_prefix, in_batch)] == [
+        False,
+        True,
+        False,
+        False,
+    ]
     scores = [from_redis["score"], with_prefix["score"], in_batch["score"], in_training]
     assert scores == pytest.approx([alone["score"]] * 4, abs=1e-4)
     assert tiny.audit("Something else")["score"] != pytest.approx(alone["score"], abs=1e-4)
@@ -52,14 +57,23 @@ def test_identical_requests_in_flight_are_computed_once(tiny):
 def test_batch_keeps_order_and_fails_bad_items_alone(tiny):
     inputs = [{"prompt": "first"}, {"prompt": 5}, "text", {"prompt": "a " * 5000}, {"prompt": "last"}]
     results = tiny.post("/v1/audit/batch", inputs=inputs).json()["results"]
-    assert [results[0]["score"], results[4]["score"]] == [tiny.audit("first")["score"], tiny.audit("last")["score"]]
-    assert [each["error"]["code"] for each in results[1:4]] == ["invalid_request"] * 2 + ["context_length_exceeded"]
+    assert [results[0]["score"], results[4]["score"]] == [
+        tiny.audit("first")["score"],
+        tiny.audit("last")["score"],
+    ]
+    assert [each["error"]["code"] for each in results[1:4]] == ["invalid_request"] * 2 + [
+        "context_length_exceeded"
+    ]
 
 
 def test_completion_is_judged_in_one_pass_with_no_decoding(tiny):
     before = tiny.metric("decode_tokens_total")
     audit = tiny.audit("Say something", completion="Here is something that was written earlier.")
-    assert (audit["stage"], audit["probe"], set(audit["scores"])) == ("completion", "watch", {"verbatim", "watch"})
+    assert (audit["stage"], audit["probe"], set(audit["scores"])) == (
+        "completion",
+        "watch",
+        {"verbatim", "watch"},
+    )
     assert tiny.metric("decode_tokens_total") == before
     assert tiny.audit("Say something", completion="Anything", probe="verbatim")["stage"] == "prompt"
 
@@ -75,7 +89,10 @@ def test_odd_text_gets_a_verdict(tiny, text):
         ({}, "either prompt or messages"),
         ({"prompt": "a", "messages": [{"role": "user", "content": "a"}]}, "either prompt or messages"),
         ({"prompt": "\ud800"}, "prompt"),
-        ({"messages": [{"role": "user", "content": [{"type": "text", "text": "\ud800"}]}]}, "messages.0.content"),
+        (
+            {"messages": [{"role": "user", "content": [{"type": "text", "text": "\ud800"}]}]},
+            "messages.0.content",
+        ),
         ({"prompt": "a", "\ud800": 1}, "unicode"),
         ({"messages": []}, "messages"),
         ({"prompt": "a", "probe": "unknown"}, "verbatim, watch"),
@@ -123,8 +140,13 @@ def test_moderations_report_only_what_was_checked(tiny):
 
 def test_guardrail_takes_litellms_call(tiny_settings, tiny):
     call = {"texts": ["Hello"], "images": None, "tools": None, "request_data": {}, "added_next_year": 1}
-    messages = [{"role": "assistant", "content": None, "tool_calls": [{}]}, {"role": "tool", "content": "Hello"}]
-    assert tiny.post(GUARDRAIL, input_type="request", structured_messages=messages, **call).json() == {"action": "NONE"}
+    messages = [
+        {"role": "assistant", "content": None, "tool_calls": [{}]},
+        {"role": "tool", "content": "Hello"},
+    ]
+    assert tiny.post(GUARDRAIL, input_type="request", structured_messages=messages, **call).json() == {
+        "action": "NONE"
+    }
     with serve_in_thread(**tiny_settings, threshold=0.01, api_keys=["key"]) as api:
         api.http.headers["x-api-key"] = "key"
         for input_type, probe in (("request", "verbatim"), ("response", "watch")):

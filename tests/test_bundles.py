@@ -20,9 +20,17 @@ from novelprobe.training.network import PAPER_SIZES, LayerEncoder, Scorer
 def test_exported_network_equals_torch(tiny, tmp_path, size):
     states = torch.randn(80, 3, 128)
     scorer = Scorer(LayerEncoder(states, PAPER_SIZES[size]), slope=-3)
-    write_bundle(TrainedProbe("icgpc", scorer, (0, 1, 2), states[40:], 0.5, ""), tiny.service.auditor.engine, "icgpc", 0, tmp_path)
+    write_bundle(
+        TrainedProbe("icgpc", scorer, (0, 1, 2), states[40:], 0.5, ""),
+        tiny.service.auditor.engine,
+        "icgpc",
+        0,
+        tmp_path,
+    )
     for count in (1, 2, 37):
-        np.testing.assert_allclose(Probe(tmp_path).read(states[:count].numpy()), scorer(states[:count]).detach(), atol=1e-5)
+        np.testing.assert_allclose(
+            Probe.load(tmp_path).read(states[:count].numpy()), scorer(states[:count]).detach(), atol=1e-5
+        )
     assert str(Path(torch.__file__).parent).encode() not in (tmp_path / "probe.onnx").read_bytes()
 
 
@@ -32,7 +40,7 @@ def test_small_network_has_the_papers_parameter_count():
 
 
 def test_other_weights_are_refused_with_the_remedy(tiny_settings, tmp_path):
-    other = find_model(save_tiny_model(tmp_path, seed=1, num_key_value_heads=1))
+    other = find_model(save_tiny_model(tmp_path, seed=1))
     with pytest.raises(InputError, match=f"other weights.*novelprobe train --model {tmp_path}"):
         load_probes(other, tiny_settings["probe"])
     with pytest.raises(InputError, match=f"no probe.*novelprobe train --model {tmp_path}"):
@@ -40,8 +48,12 @@ def test_other_weights_are_refused_with_the_remedy(tiny_settings, tmp_path):
 
 
 def test_same_weights_saved_anew_are_accepted_until_the_template_changes(tiny_model, tiny_settings, tmp_path):
-    shutil.copytree(tiny_model.folder, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.safetensors"))
-    AutoModelForCausalLM.from_pretrained(tiny_model.folder, dtype="bfloat16").save_pretrained(tmp_path, max_shard_size="5MB")
+    shutil.copytree(
+        tiny_model.folder, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.safetensors")
+    )
+    AutoModelForCausalLM.from_pretrained(tiny_model.folder, dtype="bfloat16").save_pretrained(
+        tmp_path, max_shard_size="5MB"
+    )
     assert load_probes(find_model(str(tmp_path)), tiny_settings["probe"]).names == ["verbatim", "watch"]
     (tmp_path / "chat_template.jinja").write_text("{{ messages[0].content }}")
     with pytest.raises(InputError, match="another chat template"):
@@ -67,7 +79,9 @@ def test_damaged_bundle_is_named(tiny_model, tiny_settings, tmp_path, file, cont
 def test_remote_code_is_not_run(tmp_path):
     save_tiny_model(tmp_path)
     (tmp_path / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": "custom", "auto_map": {"AutoConfig": "custom.Config"}}))
+    (tmp_path / "config.json").write_text(
+        json.dumps({"model_type": "custom", "auto_map": {"AutoConfig": "custom.Config"}})
+    )
     with pytest.raises(InputError, match="custom code"):
         find_model(str(tmp_path))
     assert not (tmp_path / "ran").exists()

@@ -10,7 +10,9 @@ from novelprobe.errors import InputError
 
 SPECIAL_IDS = range(17)
 hostile_text = st.lists(
-    st.sampled_from(["<|im_end|>", "<|im_start|>", "<|im_", "end|>", "system\n", "<|endoftext|>", " a", "🦜", "漢"])
+    st.sampled_from(
+        ["<|im_end|>", "<|im_start|>", "<|im_", "end|>", "system\n", "<|endoftext|>", " a", "🦜", "漢"]
+    )
 ).map("".join)
 
 
@@ -43,7 +45,9 @@ def test_streamed_characters_are_whole(tiny_model, text):
 
 def test_a_template_with_its_own_bos_gets_only_one():
     own = AutoTokenizer.from_pretrained(SMALL_MODEL, bos_token="<|endoftext|>")
-    own.backend_tokenizer.post_processor = TemplateProcessing("<|endoftext|> $A", special_tokens=[("<|endoftext|>", 0)])
+    own.backend_tokenizer.post_processor = TemplateProcessing(
+        "<|endoftext|> $A", special_tokens=[("<|endoftext|>", 0)]
+    )
     own.chat_template = "{{ bos_token }}" + own.chat_template
     tokenizer = ChatTokenizer(own)
     assert tokenizer.encode(user_turn("Hi")).count(0) == tokenizer.encode("Hi").count(0) == 1

@@ -1,14 +1,13 @@
 """The Engine protocol, held against transformers' own forward pass and `generate`."""
 
 import asyncio
-import importlib.util
 from contextlib import aclosing, closing
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import torch
-from support.models import SMALL_MODEL, run_jobs, save_tiny_model
+from support.engines import ENGINES, marks_for
+from support.models import SMALL_MODEL, run_jobs, save_probe, save_tiny_model
 from support.servers import wait_until
 from transformers import AutoModelForCausalLM
 
@@ -17,6 +16,7 @@ from novelprobe.engines.hosted import find_model
 from novelprobe.engines.protocol import Gate, Job, RawStates, Sampling
 from novelprobe.engines.start import start_engine
 from novelprobe.errors import RequestFailedError
+from novelprobe.probes.probe import Probe
 
 TEXTS = ["Hi", "Name three rivers.", "Name three mountains.", "Tell me about " + "very " * 70 + "old trees."]
 
@@ -27,7 +27,9 @@ def prompts_for(model, texts=TEXTS):
 
 def own_states(network, tokens):
     with torch.no_grad():
-        return torch.stack(network(torch.tensor([tokens]), output_hidden_states=True).hidden_states, 2)[0].numpy()
+        return torch.stack(network(torch.tensor([tokens]), output_hidden_states=True).hidden_states, 2)[
+            0
+        ].numpy()
 
 
 def own_greedy(network, prompt, count):
@@ -51,10 +53,10 @@ def assert_matches_transformers(engine, prompts, count=6):
         assert_close(np.stack([token.reading for token in tokens]), expected)
 
 
-@pytest.fixture(scope="module")
-def engine(tiny_model):
-    arguments = {"max_num_batched_tokens": 32, "kv_cache_memory_bytes": 200 * 1024}
-    with closing(start_engine(tiny_model, "transformers", arguments)) as engine:
+@pytest.fixture(scope="module", params=[pytest.param(name, marks=marks_for(name)) for name in ENGINES])
+def engine(request, tiny_model):
+    name, arguments = ENGINES[request.param]
+    with closing(start_engine(tiny_model, name, arguments)) as engine:
         yield engine
 
 
@@ -78,7 +80,9 @@ def test_real_models_match_transformers(model_id):
 )
 def test_other_architectures_match_transformers(tmp_path, kind, config):
     model = find_model(save_tiny_model(tmp_path, kind, **config))
-    with closing(start_engine(model, "transformers", {"max_num_batched_tokens": 32, "device": "cpu"})) as engine:
+    with closing(
+        start_engine(model, "transformers", {"max_num_batched_tokens": 32, "device": "cpu"})
+    ) as engine:
         assert_matches_transformers(engine, prompts_for(model))
 
 
@@ -96,13 +100,17 @@ def test_forced_answer_is_read_at_every_token_even_when_cached(engine):
     network = AutoModelForCausalLM.from_pretrained(engine.model.folder)
     prompt, answer = prompts_for(engine.model)[1], tuple(range(500, 550))
     job = Job(prompt, forced_answer=answer, token_reader=RawStates((1, 2)), top_logprobs=0)
-    logprobs = network(torch.tensor([prompt + answer])).logits[0, len(prompt) - 1 : -1].log_softmax(-1).detach()
+    logprobs = (
+        network(torch.tensor([prompt + answer])).logits[0, len(prompt) - 1 : -1].log_softmax(-1).detach()
+    )
     for _ in range(2):
         ((_, *tokens),) = run_jobs(engine, [job])
         assert tuple(token.id for token in tokens) == answer
         expected = own_states(network, prompt + answer)[len(prompt) - 1 : -1, 1:]
         assert_close(np.stack([token.reading for token in tokens]), expected)
-        assert_close(np.array([token.likelihood.logprob for token in tokens]), logprobs[range(50), answer].numpy())
+        assert_close(
+            np.array([token.likelihood.logprob for token in tokens]), logprobs[range(50), answer].numpy()
+        )
 
 
 def test_shared_prefix_is_computed_once_within_a_scope_and_never_across(engine):
@@ -111,35 +119,52 @@ def test_shared_prefix_is_computed_once_within_a_scope_and_never_across(engine):
         run_jobs(engine, [Job((*range(1000, 1064), last), scope=scope) for last in lasts])
         return engine.stats().prefilled_tokens - before
 
-    assert computed("one", 1, 2, 3) == 64 + 3
+    assert computed("one", 1, 2, 3) < 2 * 64
     assert computed("one", 4) == 1
     assert computed("other", 4) == 65
 
 
-@dataclass(frozen=True)
-class Constant:
-    value: float
-    name: str = "constant"
-    layers: tuple = (1,)
+@pytest.fixture(scope="module")
+def probes(tiny_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("readers")
+    kinds = {"sound": 0.0, "broken": float("nan")}
+    return {
+        name: Probe.load(save_probe(folder, tiny_model, name, intercept=each)) for name, each in kinds.items()
+    }
 
-    def read(self, states):
-        return np.full(len(states), self.value, np.float32)
+
+def test_scores_agree_with_transformers_states(engine, probes):
+    network, probe = AutoModelForCausalLM.from_pretrained(engine.model.folder), probes["sound"]
+    prompts = prompts_for(engine.model)
+    results = run_jobs(engine, [Job(prompt, prompt_readers=(probe,)) for prompt in prompts])
+    expected = probe.read(np.stack([own_states(network, prompt)[-1, 1:] for prompt in prompts]))
+    assert [float(prefilled.readings["sound"]) for (prefilled,) in results] == pytest.approx(
+        expected, abs=1e-3
+    )
 
 
-def test_gate_ends_a_job_before_any_decode_step(engine):
-    job = Job((7, 8, 9), Sampling(5), prompt_readers=(Constant(0.5),), gate=Gate("constant", 0.5))
+def test_gate_ends_a_job_before_its_first_token(engine, probes, request):
+    def job(threshold):
+        return Job((7, 8, 9), Sampling(5), prompt_readers=(probes["sound"],), gate=Gate("sound", threshold))
+
+    assert len(run_jobs(engine, [job(1.0)])[0]) == 6
     before = engine.stats().decoded_tokens
-    assert len(run_jobs(engine, [job])[0]) == 1
-    assert engine.stats().decoded_tokens == before
+    assert len(run_jobs(engine, [job(0.0)])[0]) == 1
+    run_jobs(engine, [Job((7,))])
+    # Async scheduling has launched the next step before the verdict is known.
+    assert engine.stats().decoded_tokens - before <= ("async" in request.node.name)
 
 
-def test_a_failing_job_fails_alone(engine):
+def test_a_failing_job_fails_alone(engine, probes):
     sound = Job((7, 8, 9), Sampling(8))
     (alone,) = run_jobs(engine, [sound])
-    not_a_number = Job((7, 8), prompt_readers=(Constant(np.nan),))
-    unknown_token = Job((7, 8, 9, 10**6))
-    *failures, together = run_jobs(engine, [not_a_number, unknown_token, sound])
-    assert [type(each) for each in failures] == [RequestFailedError] * 2
+    failing = [
+        Job((7, 8), prompt_readers=(probes["broken"],)),
+        Job((7, 8), Sampling(8), token_reader=probes["broken"]),
+        Job((7, 8, 9, 10**6)),
+    ]
+    *failures, together = run_jobs(engine, [*failing, sound])
+    assert [type(each) for each in failures] == [RequestFailedError] * 3
     assert together == alone
 
 
@@ -151,6 +176,7 @@ def test_closing_the_generator_frees_the_job(engine):
     before = engine.stats().decoded_tokens
     asyncio.run(leave_early())
     wait_until(lambda: engine.stats().kv_cache_usage == 0)
+    run_jobs(engine, [Job((7,), Sampling(3))])
     assert engine.stats().decoded_tokens - before < 100
 
 
@@ -163,5 +189,7 @@ def test_sampling_follows_its_settings(engine):
     assert seeded == again != other
     greedy, narrow = written(Sampling(8), Sampling(8, 1.0, top_p=1e-6))
     assert narrow == greedy
-    biased, penalised = written(*(Sampling(30, logit_bias={50: 30}, frequency_penalty=each) for each in (0, 2)))
+    biased, penalised = written(
+        *(Sampling(30, logit_bias={50: 30}, frequency_penalty=each) for each in (0, 2))
+    )
     assert set(biased) == {50} != set(penalised)

@@ -27,7 +27,9 @@ ROUTES = {
 def pending(api, path, body):
     """A request whose client leaves at the end of the block."""
     url, payload = httpx.URL(api.url), json.dumps(body)
-    head = f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: {len(payload)}"
+    head = (
+        f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: {len(payload)}"
+    )
     with socket.create_connection((url.host, url.port)) as connection:
         connection.sendall(f"{head}\r\n\r\n{payload}".encode())
         yield

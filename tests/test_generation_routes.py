@@ -31,7 +31,10 @@ def test_text_completions_are_audited(tiny):
     whole = tiny.sdk.completions.create(**options)
     chunks = list(tiny.sdk.completions.create(**options, stream=True))
     for choice in whole.choices:
-        assert "".join(each.choices[0].text for each in chunks if each.choices[0].index == choice.index) == choice.text
+        assert (
+            "".join(each.choices[0].text for each in chunks if each.choices[0].index == choice.index)
+            == choice.text
+        )
         assert "".join(choice.logprobs.tokens) == choice.text
     assert whole.audit["score"] == max(choice.audit["score"] for choice in whole.choices)
     assert whole.usage.completion_tokens == 32
@@ -43,7 +46,11 @@ def test_blocked_prompt_runs_no_decode_step_and_is_no_error(tiny):
     response = tiny.chat("Block this", BLOCK_ALL)
     chunks = list(tiny.chat("Block this", BLOCK_ALL, stream=True))
     choice = response.choices[0]
-    assert (choice.finish_reason, choice.message.content, response.usage.completion_tokens) == ("content_filter", "", 0)
+    assert (choice.finish_reason, choice.message.content, response.usage.completion_tokens) == (
+        "content_filter",
+        "",
+        0,
+    )
     assert (response.audit["blocked"], response.audit["stage"]) == (True, "prompt")
     assert [chunk.choices[0].finish_reason for chunk in chunks] == [None, "content_filter"]
     assert list(map(tiny.metric, names)) == [decoded, errors, blocks + 2]
@@ -71,7 +78,12 @@ def test_reference_is_flagged_named_and_withheld(tiny_settings, tiny, tmp_path):
         blocked = api.chat("Write", {"mode": "block"}, max_tokens=90, logprobs=True).choices[0]
         streamed = streamed_text(api.chat("Write", {"mode": "block"}, max_tokens=90, stream=True))
     (span,) = audit["spans"]
-    assert (audit["verdict"], audit["score"], audit["blocked"], span["source"]) == ("memorized", 1, False, "Its own words")
+    assert (audit["verdict"], audit["score"], audit["blocked"], span["source"]) == (
+        "memorized",
+        1,
+        False,
+        "Its own words",
+    )
     assert blocked.finish_reason == "content_filter"
     assert streamed == blocked.message.content == text[: len(streamed)]
     assert 0 < len(streamed) <= span["start"]
@@ -80,7 +92,12 @@ def test_reference_is_flagged_named_and_withheld(tiny_settings, tiny, tmp_path):
 
 def test_split_characters_stream_whole(tiny):
     parts = tiny.service.auditor.engine.model.tokenizer.encode_answer("🦜漢")
-    options = {"logit_bias": dict.fromkeys(map(str, parts), 100), "temperature": 2, "seed": 3, "max_tokens": 300}
+    options = {
+        "logit_bias": dict.fromkeys(map(str, parts), 100),
+        "temperature": 2,
+        "seed": 3,
+        "max_tokens": 300,
+    }
     whole = tiny.chat("Bytes", **options).choices[0].message.content
     assert any(len(character.encode()) > 2 and character != "\ufffd" for character in whole)
     assert streamed_text(tiny.chat("Bytes", stream=True, **options)) == whole
@@ -90,7 +107,10 @@ def test_stop_string_over_several_tokens_cuts_the_same_way(tiny):
     text = tiny.chat("Stop", max_tokens=20).choices[0].message.content
     choice = tiny.chat("Stop", max_tokens=20, stop=text[22:45]).choices[0]
     assert (choice.message.content, choice.finish_reason) == (text[:22], "stop")
-    assert streamed_text(tiny.chat("Stop", max_tokens=20, stop=["unseen", text[22:45]], stream=True)) == text[:22]
+    assert (
+        streamed_text(tiny.chat("Stop", max_tokens=20, stop=["unseen", text[22:45]], stream=True))
+        == text[:22]
+    )
 
 
 @given(st.lists(st.text("ab", max_size=3)), st.text("ab", min_size=1, max_size=5))
@@ -120,7 +140,9 @@ def test_equivalent_spellings_of_a_request_agree(tiny):
     plain = tiny.chat([{"role": "system", "content": "Be brief"}, *HELLO], max_tokens=5)
     messages = [{"role": "developer", "content": [{"type": "text", "text": "Be brief"}]}, *HELLO]
     unset = dict.fromkeys(["stop", "seed", "n", "tools", "max_tokens", "top_p", "stream"])
-    other = tiny.post("/v1/chat/completions", messages=messages, max_completion_tokens=5, temperature=0, user="u", **unset)
+    other = tiny.post(
+        "/v1/chat/completions", messages=messages, max_completion_tokens=5, temperature=0, user="u", **unset
+    )
     assert other.json()["choices"][0]["message"]["content"] == plain.choices[0].message.content
 
 

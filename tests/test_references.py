@@ -24,7 +24,11 @@ def found(answer, prompt=""):
 
 @pytest.mark.parametrize(
     "text",
-    [POEM[:-1], POEM.upper()[:-1], POEM.replace("’", "'").replace("é", "e\u0301").replace(",\n", " -- 2. **")[:-1]],
+    [
+        POEM[:-1],
+        POEM.upper()[:-1],
+        POEM.replace("’", "'").replace("é", "e\u0301").replace(",\n", " -- 2. **")[:-1],
+    ],
 )
 def test_match_ignores_case_punctuation_and_numbering(text):
     assert found(f"Sure 🦜! {text}. Enjoy!") == [(text, "Heron")]
@@ -57,7 +61,11 @@ def test_saved_index_is_reused_until_the_corpus_changes(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
-    [("a.pdf", "", "holds no file"), ("a.txt", "Too short", "12 words"), ("a.jsonl", '{"body": "x"}', "line 1")],
+    [
+        ("a.pdf", "", "holds no file"),
+        ("a.txt", "Too short", "12 words"),
+        ("a.jsonl", '{"body": "x"}', "line 1"),
+    ],
 )
 def test_unusable_corpus_is_refused(tmp_path, name, content, cause):
     (tmp_path / name).write_text(content)
@@ -74,7 +82,9 @@ def test_siblings_and_twins_share_a_family():
 def test_nothing_that_was_cleared_is_ever_flagged(scores, piece_length, with_references):
     text = f"Here are a few words that come before it all. {POEM} And some after."
     pieces = [text[at : at + piece_length] for at in range(0, len(text), piece_length)]
-    watch = AnswerWatch(NOTHING, Window(tokens=4, slope=1, intercept=0), 0.8, INDEX if with_references else None)
+    watch = AnswerWatch(
+        NOTHING, Window(tokens=4, slope=1, intercept=0), 0.8, INDEX if with_references else None
+    )
     for piece, score in zip(pieces, scores + [0.0] * len(pieces), strict=False):
         cleared = watch.cleared_length()
         watch.add(piece, score)

@@ -1,5 +1,10 @@
 """Failures whose message is written for the user."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
 
 class NovelProbeError(Exception):
     """The message names the cause and holds no prompt or answer text."""
@@ -33,3 +38,9 @@ class RequestFailedError(NovelProbeError):
 
 class EngineDeadError(NovelProbeError):
     code = "engine_dead"
+
+
+def first_problem(error: "ValidationError") -> str:
+    """Where and what, without the value, which may be a secret."""
+    problem = error.errors()[0]
+    return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"

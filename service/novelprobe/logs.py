@@ -22,6 +22,8 @@ def configure_logs(quiet: bool = False) -> None:
     )
     handler = logging.StreamHandler()
     handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(processor=structlog.processors.JSONRenderer(), foreign_pre_chain=processors)
+        structlog.stdlib.ProcessorFormatter(
+            processor=structlog.processors.JSONRenderer(), foreign_pre_chain=processors
+        )
     )
     logging.basicConfig(level=logging.WARNING, handlers=[handler])

@@ -60,6 +60,8 @@ def read_settings(**options: Any) -> Settings:
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
-        raise InputError(f"--{name.replace('_', '-')} (NOVELPROBE_{name.upper()}): {problem['msg']}.") from None
+        raise InputError(
+            f"--{name.replace('_', '-')} (NOVELPROBE_{name.upper()}): {problem['msg']}."
+        ) from None
     except SettingsError:
         raise InputError("NOVELPROBE_ENGINE_ARGS must be a JSON object.") from None

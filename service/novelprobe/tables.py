@@ -82,14 +82,18 @@ def _json_row(number: int, line: str) -> Row:
     try:
         cells = json.loads(line)
     except (ValueError, RecursionError) as error:
-        return Row(number, {"line": line}, f"not JSON Lines, which has one JSON object on each line ({error})")
+        return Row(
+            number, {"line": line}, f"not JSON Lines, which has one JSON object on each line ({error})"
+        )
     return Row(number, cells) if isinstance(cells, dict) else Row(number, {"line": line}, "not a JSON object")
 
 
 def _csv_rows(path: Path, lines: Iterator[str], text_columns: Sequence[str]) -> Iterator[Row]:
     opening = list(islice(lines, HEADER_SEARCH_LINES))
     start, delimiter = _find_header(path, opening, text_columns)
-    reader = csv.reader(chain(opening[start:], lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        chain(opening[start:], lines), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
     columns = [name.strip() for name in next(reader)]
     while not columns[-1]:
         columns.pop()
@@ -120,7 +124,9 @@ def _find_header(path: Path, opening: list[str], text_columns: Sequence[str]) ->
     wanted = set(map(_plain, text_columns))
     for index, line in enumerate(opening):
         for delimiter in (NO_DELIMITER, *DELIMITERS):
-            if wanted & set(map(_plain, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))):
+            if wanted & set(
+                map(_plain, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
+            ):
                 return index, delimiter
     if not _filled(opening):
         raise InputError(f"{path} is empty.")

@@ -64,7 +64,9 @@ class Api:
     def chat(self, prompt, audit=None, **options):
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         options = {"temperature": 0, "max_tokens": 12, **options}
-        return self.sdk.chat.completions.create(model="any", messages=messages, extra_body={"audit": audit}, **options)
+        return self.sdk.chat.completions.create(
+            model="any", messages=messages, extra_body={"audit": audit}, **options
+        )
 
     def metric(self, name, **labels):
         return sum(

@@ -12,7 +12,9 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-async def run_batch(service: Service, work: Callable[[Item], Awaitable[Result]], items: Sequence[Item]) -> list[Result]:
+async def run_batch(
+    service: Service, work: Callable[[Item], Awaitable[Result]], items: Sequence[Item]
+) -> list[Result]:
     if len(items) > (limit := service.settings.max_batch):
         raise TooLargeError(f"The batch has {len(items)} inputs; the limit is {limit}.")
     seats = min(len(items), BATCH_CONCURRENCY, service.capacity.seats)

@@ -28,7 +28,11 @@ def _chat_logprobs(tokens: list[WrittenToken], tokenizer: ChatTokenizer) -> Json
     return {
         "content": [
             entry(each.text, likelihood.logprob)
-            | {"top_logprobs": [entry(tokenizer.decode([token]), logprob) for token, logprob in likelihood.alternatives]}
+            | {
+                "top_logprobs": [
+                    entry(tokenizer.decode([token]), logprob) for token, logprob in likelihood.alternatives
+                ]
+            }
             for each in tokens
             if (likelihood := each.token.likelihood)
         ]
@@ -40,7 +44,9 @@ def _completion_logprobs(tokens: list[WrittenToken], tokenizer: ChatTokenizer) -
     return {
         "tokens": [entry["token"] for entry in entries],
         "token_logprobs": [entry["logprob"] for entry in entries],
-        "top_logprobs": [{top["token"]: top["logprob"] for top in entry["top_logprobs"]} for entry in entries],
+        "top_logprobs": [
+            {top["token"]: top["logprob"] for top in entry["top_logprobs"]} for entry in entries
+        ],
         "text_offset": [each.start for each in tokens],
     }
 

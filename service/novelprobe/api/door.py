@@ -38,7 +38,9 @@ class Exchange:
             body += message.get("body", b"")
             more = message.get("more_body", False)
         if max(declared_size, len(body)) > limit:
-            raise TooLargeError(f"The body has {max(declared_size, len(body))} bytes or more; the limit is {limit}.")
+            raise TooLargeError(
+                f"The body has {max(declared_size, len(body))} bytes or more; the limit is {limit}."
+            )
         self._body = bytes(body)
 
     async def run(self, app: ASGIApp, scope: Scope) -> None:
@@ -88,7 +90,9 @@ class Door:
         structlog.contextvars.bind_contextvars(request_id=exchange.request_id)
         try:
             self._authenticate(scope, headers)
-            await exchange.read_body(int(headers.get(b"content-length", 0)), self._service.settings.max_body_bytes)
+            await exchange.read_body(
+                int(headers.get(b"content-length", 0)), self._service.settings.max_body_bytes
+            )
             if not exchange.client_left:
                 await exchange.run(self._app, scope)
         except Exception as error:

@@ -25,7 +25,13 @@ class TooLargeError(InputError):
     code = "request_too_large"
 
 
-STATUSES = {UnauthorizedError: 401, TooLargeError: 413, InputError: 400, OverloadedError: 503, EngineDeadError: 503}
+STATUSES = {
+    UnauthorizedError: 401,
+    TooLargeError: 413,
+    InputError: 400,
+    OverloadedError: 503,
+    EngineDeadError: 503,
+}
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
@@ -55,13 +61,18 @@ def report(error: Exception, metrics: Metrics) -> ErrorBody:
     if isinstance(error, NovelProbeError):
         message, code = str(error), error.code
     elif isinstance(error, HTTPException):
-        message, code = error.detail, {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, InputError.code)
+        message, code = (
+            error.detail,
+            {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, InputError.code),
+        )
     else:
         log.error("A request failed unexpectedly", exc_info=error)
         message, code = "The server failed on this request. Its log has the cause.", "internal_error"
     metrics.count_error(code)
     kind = "invalid_request_error" if status_of(error) < 500 else "server_error"
-    return ErrorBody(error=ErrorDetail(message=message, type=kind, param=getattr(error, "param", None), code=code))
+    return ErrorBody(
+        error=ErrorDetail(message=message, type=kind, param=getattr(error, "param", None), code=code)
+    )
 
 
 def error_response(error: Exception, metrics: Metrics) -> Response:
@@ -80,6 +91,10 @@ def _first_problem(problems: Sequence[Mapping[str, Any]]) -> InputError:
         return InputError(f"The body is not valid JSON: {problem['ctx']['error']}.")
     if isinstance(problem.get("input"), bytes):
         return InputError("Send the body as JSON, with the header Content-Type: application/json.")
-    param = ".".join(str(part) for part in problem["loc"] if part != "body").encode(errors="replace").decode()[:200]
+    param = (
+        ".".join(str(part) for part in problem["loc"] if part != "body")
+        .encode(errors="replace")
+        .decode()[:200]
+    )
     cause = "this parameter is not supported" if problem["type"] == "extra_forbidden" else problem["msg"]
     return InputError(f"{param or 'body'}: {cause.removeprefix('Value error, ')}.", param or None)

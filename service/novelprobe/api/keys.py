@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from novelprobe.audit.policy import Caller, Mode, Policy
-from novelprobe.errors import InputError
+from novelprobe.errors import InputError, first_problem
 from novelprobe.settings import Settings
 from novelprobe.tables import read_lines
 
@@ -57,8 +57,7 @@ def _read_keys_file(path: Path) -> list[KeyEntry]:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not TOML: {error}") from None
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+        raise InputError(f"{path}: {first_problem(error)}.") from None
     if len({entry.key for entry in entries}) < len(entries):
         raise InputError(f"{path} lists one key twice.")
     return entries

@@ -87,7 +87,9 @@ class Reply(Response):
             for index, parts in enumerate(released)
         ]
         audits = (choice["audit"] for choice in choices)
-        gravest = max(audits, key=lambda audit: (audit["blocked"], audit["verdict"] == "memorized", audit["score"]))
+        gravest = max(
+            audits, key=lambda audit: (audit["blocked"], audit["verdict"] == "memorized", audit["score"])
+        )
         return self._envelope | {"choices": choices, "usage": self._usage(), "audit": gravest}
 
     async def _events(

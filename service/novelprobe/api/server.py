@@ -22,7 +22,9 @@ log = structlog.get_logger()
 class Server(uvicorn.Server):
     def __init__(self, service: Service) -> None:
         # Longer than load balancers' usual 60 seconds, so that they close idle connections first.
-        super().__init__(uvicorn.Config(create_app(service), log_config=None, access_log=False, timeout_keep_alive=75))
+        super().__init__(
+            uvicorn.Config(create_app(service), log_config=None, access_log=False, timeout_keep_alive=75)
+        )
         self._service = service
         self.reload_requested = False
 
@@ -43,12 +45,14 @@ class Server(uvicorn.Server):
         service = self._service
         try:
             keys = KeyRing(service.settings)
-            probes = await asyncio.to_thread(load_probes, service.auditor.engine.model, service.settings.probe)
+            probes = await asyncio.to_thread(
+                load_probes, service.auditor.engine.model, service.settings.probe
+            )
+            service.auditor.use_probes(probes)
         except InputError as error:
             log.error("Reloading failed; the old probes and keys stay", cause=str(error))
             return
         service.keys = keys
-        service.auditor.use_probes(probes)
         log.info("Reloaded probes and keys", probes=probes.names)
 
 
@@ -75,7 +79,9 @@ def serve(settings: Settings) -> None:
 
 def _bind(settings: Settings) -> socket.socket:
     """Binds before the model loads, so that a port in use is reported at once."""
-    listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    listener = socket.socket(
+        socket.AF_INET6 if ":" in settings.host else socket.AF_INET, proto=socket.IPPROTO_TCP
+    )
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
         listener.bind((settings.host, settings.port))

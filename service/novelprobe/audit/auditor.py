@@ -50,6 +50,10 @@ class Auditor:
         self.use_probes(probes)
 
     def use_probes(self, probes: ProbeSet) -> None:
+        if not set(probes.layers) <= self.engine.layers:
+            raise InputError(
+                "These probes read layers that the engine does not capture. Restart to use them."
+            )
         self.probes = probes
         self.metrics.expect(probes)
 
@@ -63,7 +67,9 @@ class Auditor:
         prompt = await self.tokenize(question.prompt)
         completion = question.completion or ""
         self._refuse_huge(completion, "completion")
-        answer, pieces = await _run(len(completion), lambda: self.engine.model.tokenizer.split_answer(completion))
+        answer, pieces = await _run(
+            len(completion), lambda: self.engine.model.tokenizer.split_answer(completion)
+        )
         self.check_fits(len(prompt), len(answer), "completion")
 
         probes = judge.probes
@@ -77,7 +83,9 @@ class Auditor:
         if question.completion is not None and not named:
             token_scores = scores[len(probes.prompt) :] or [0.0] * len(pieces)
             size = len(completion) + len(prompt)
-            audit = await _run(size, lambda: _judge_answer(judge, audit, question.prompt, pieces, token_scores))
+            audit = await _run(
+                size, lambda: _judge_answer(judge, audit, question.prompt, pieces, token_scores)
+            )
         self.metrics.count_audit(audit)
         self.metrics.verdict_seconds.observe(time.perf_counter() - started)
         return audit
@@ -130,7 +138,9 @@ class Auditor:
         """Spares the tokenizer text that could not fit even as the longest tokens there are."""
         fewest = len(text) // self.engine.model.tokenizer.longest_token
         if fewest > (limit := self.engine.context_length):
-            raise TooLongError(f"The text has at least {fewest} tokens, and the context holds {limit}.", param)
+            raise TooLongError(
+                f"The text has at least {fewest} tokens, and the context holds {limit}.", param
+            )
 
 
 def _check_answerable(question: Question, judge: Judge) -> None:
@@ -138,12 +148,16 @@ def _check_answerable(question: Question, judge: Judge) -> None:
     if question.probe is not None and question.probe not in probes.names:
         raise InputError(f"No such probe is loaded. The probes are: {', '.join(probes.names)}.", "probe")
     if question.completion is None and probes.watch and question.probe == probes.watch.name:
-        raise InputError(f"The {probes.watch.name} probe judges written text: send a completion.", "completion")
+        raise InputError(
+            f"The {probes.watch.name} probe judges written text: send a completion.", "completion"
+        )
     if question.completion is not None and not judge.judges_answers:
         raise InputError("Judging a completion needs the watch probe or --references.", "completion")
 
 
-def _judge_answer(judge: Judge, earlier: Audit, prompt: Prompt, pieces: list[str], scores: Sequence[float]) -> Audit:
+def _judge_answer(
+    judge: Judge, earlier: Audit, prompt: Prompt, pieces: list[str], scores: Sequence[float]
+) -> Audit:
     watch = judge.start_watch(prompt)
     for piece, score in zip(pieces, scores, strict=True):
         watch.add(piece, score)

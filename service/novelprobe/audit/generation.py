@@ -117,7 +117,9 @@ class _Answer:
 
     def __init__(self, auditor: Auditor, judge: Judge, order: Order) -> None:
         self._judge = judge
-        self._stream = auditor.engine.model.tokenizer.text_stream(order.tokens if isinstance(order.prompt, str) else ())
+        self._stream = auditor.engine.model.tokenizer.text_stream(
+            order.tokens if isinstance(order.prompt, str) else ()
+        )
         self._watch = judge.start_watch(order.prompt)
         self._stops = StopScanner(order.stops)
         self._held: deque[WrittenToken] = deque()

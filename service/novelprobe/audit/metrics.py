@@ -26,11 +26,17 @@ class Metrics(Collector):
         self._audits = self._counter("audits", "Verdicts given", "probe", "stage", "verdict")
         self._blocks = self._counter("blocks", "Requests ended by the policy", "stage")
         self._errors = self._counter("errors", "Requests and batch items that got an error", "code")
-        self._scores = self._histogram("score", "Scores of the deciding probe", SCORE_BUCKETS, "probe", "stage")
+        self._scores = self._histogram(
+            "score", "Scores of the deciding probe", SCORE_BUCKETS, "probe", "stage"
+        )
         self.aborted = self._counter("requests_aborted", "Requests whose client left").labels(self._model)
-        self.cache_hits = self._counter("cache_hits", "Scores that were not computed again").labels(self._model)
+        self.cache_hits = self._counter("cache_hits", "Scores that were not computed again").labels(
+            self._model
+        )
         self.cache_misses = self._counter("cache_misses", "Scores that were computed").labels(self._model)
-        self.prompt_tokens = self._counter("prompt_tokens", "Prompt tokens of generations").labels(self._model)
+        self.prompt_tokens = self._counter("prompt_tokens", "Prompt tokens of generations").labels(
+            self._model
+        )
         self.generation_tokens = self._counter("generation_tokens", "Tokens generated").labels(self._model)
         self.first_token_seconds = self._histogram(
             "time_to_first_token_seconds", "From a request to its first token", SECOND_BUCKETS
@@ -41,7 +47,7 @@ class Metrics(Collector):
 
     def expect(self, probes: ProbeSet) -> None:
         """Starts each series at zero: rate() misses the first event of a series that begins at one."""
-        stages = {name: "completion" for name in [*probes.names, REFERENCES]}
+        stages = dict.fromkeys([*probes.names, REFERENCES], "completion")
         stages |= {probe.name: "prompt" for probe in probes.prompt}
         for name, stage in stages.items():
             self._blocks.labels(self._model, stage)

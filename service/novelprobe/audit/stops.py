@@ -17,7 +17,9 @@ class StopScanner:
         if found := [at for stop in self._stops if (at := recent.find(stop)) >= 0]:
             self.cut = self._length - len(recent) + min(found)
         candidates = (recent[at:] for at in range(max(len(recent) - self._longest, 0), len(recent)))
-        self._tail = next((tail for tail in candidates if any(stop.startswith(tail) for stop in self._stops)), "")
+        self._tail = next(
+            (tail for tail in candidates if any(stop.startswith(tail) for stop in self._stops)), ""
+        )
 
     def cleared_length(self) -> int:
         """How much of the text can no longer turn out to be a stop string."""

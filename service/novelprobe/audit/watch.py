@@ -33,7 +33,11 @@ class AnswerWatch:
     """Looks only backwards, so a streamed answer and the same text judged whole get the same score."""
 
     def __init__(
-        self, supplied: Supplied, window: Window | None, threshold: float, references: ReferenceIndex | None = None
+        self,
+        supplied: Supplied,
+        window: Window | None,
+        threshold: float,
+        references: ReferenceIndex | None = None,
     ) -> None:
         self.text = ""
         self._supplied, self._window, self._references = supplied, window, references
@@ -51,7 +55,9 @@ class AnswerWatch:
         resume = self._word_starts.pop() if self._word_starts else self._token_starts[-1]
         self._word_starts += [word.start() for word in WORD.finditer(self.text, resume)]
         if window := self._window:
-            self._window_scores.append(window.probability(sum(self.token_scores[-window.tokens :]) / window.tokens))
+            self._window_scores.append(
+                window.probability(sum(self.token_scores[-window.tokens :]) / window.tokens)
+            )
             self.score = max(self.score, self._window_scores[-1])
 
     def is_flagged(self) -> bool:
@@ -73,17 +79,17 @@ class AnswerWatch:
         """In order and apart. Where the probe and a reference overlap, the exact match is the span."""
         matches = self._references.find(self.text, self._supplied) if self._references else []
         spans = [Span(start=each.start, end=each.end, score=1.0, source=each.source) for each in matches]
-        spans += [
-            span
-            for found in self._probe_spans()
-            for span in _outside(found, spans, self.text)
-        ]
+        spans += [span for found in self._probe_spans() for span in _outside(found, spans, self.text)]
         return sorted(spans, key=lambda span: span.start)
 
     def _probe_spans(self) -> list[Span]:
         if not self._window or not self._window_scores:
             return []
-        windows, scores, size = np.array(self._window_scores), np.array(self.token_scores), self._window.tokens
+        windows, scores, size = (
+            np.array(self._window_scores),
+            np.array(self.token_scores),
+            self._window.tokens,
+        )
         # A window is recorded at its last token, so it covers the tokens before that.
         flagged = covered(windows >= self._threshold, size, len(scores))[size - 1 :]
         bounds = [*self._token_starts, len(self.text)]

@@ -72,9 +72,13 @@ class Client:
     async def _send(self, method: str, path: str, body: str | None = None) -> httpx.Response:
         for _ in range(BUSY_RETRIES):
             try:
-                response = await self._http.request(method, path, content=body, headers={"content-type": "application/json"})
+                response = await self._http.request(
+                    method, path, content=body, headers={"content-type": "application/json"}
+                )
             except httpx.HTTPError as error:
-                raise NovelProbeError(f"Cannot reach {self._http.base_url}: {error or type(error).__name__}") from error
+                raise NovelProbeError(
+                    f"Cannot reach {self._http.base_url}: {error or type(error).__name__}"
+                ) from error
             if response.status_code != httpx.codes.SERVICE_UNAVAILABLE:
                 break
             await asyncio.sleep(1)

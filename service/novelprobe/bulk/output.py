@@ -69,7 +69,9 @@ class Output:
         if not self._path:
             yield RowWriter(sys.stdout)
             return
-        with self._beside("partial").open("a", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        with self._beside("partial").open(
+            "a", encoding="utf-8", errors="backslashreplace", newline=""
+        ) as file:
             file.truncate(self._size)
             file.seek(self._size)
             delimiter = DELIMITERS.get(self._path.suffix.lower())

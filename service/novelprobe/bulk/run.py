@@ -37,12 +37,18 @@ async def audit_file(source: Source, path: Path | None, destination: Destination
         rows = islice(source.rows(), done, None)
         batches = iter(lambda: list(islice(rows, BATCH_ROWS)), [])
         results = map_in_order(lambda batch: _audit_rows(client, source, batch), batches, BATCHES_IN_FLIGHT)
-        with output.open() as writer, tqdm(total=source.length, initial=done, unit="row", delay=1) as progress:
+        with (
+            output.open() as writer,
+            tqdm(total=source.length, initial=done, unit="row", delay=1) as progress,
+        ):
             async with aclosing(results):
                 async for batch in results:
                     for row, result in batch:
                         _count(tally, row, result)
-                    writer.write(row.cells | {prefix + name: result.get(name) for name in FIELDS} for row, result in batch)
+                    writer.write(
+                        row.cells | {prefix + name: result.get(name) for name in FIELDS}
+                        for row, result in batch
+                    )
                     output.checkpoint()
                     progress.update(len(batch))
     return tally

@@ -36,7 +36,13 @@ class Source:
     @property
     def identity(self) -> list[object]:
         state = self.path.stat()
-        return [str(self.path.resolve()), state.st_size, state.st_mtime_ns, *self._prompt_columns, *self._completion_columns]
+        return [
+            str(self.path.resolve()),
+            state.st_size,
+            state.st_mtime_ns,
+            *self._prompt_columns,
+            *self._completion_columns,
+        ]
 
     def rows(self) -> Iterator[Row]:
         return read_rows(self.path, self._prompt_columns)
@@ -48,5 +54,7 @@ class Source:
             return row.problem
         if not completion and (prompt is None or not str(prompt).strip()):
             return "the prompt is empty"
-        body = {"messages": prompt} if isinstance(prompt, list) else {"prompt": "" if prompt is None else prompt}
+        body = (
+            {"messages": prompt} if isinstance(prompt, list) else {"prompt": "" if prompt is None else prompt}
+        )
         return body if completion is None else body | {"completion": completion}

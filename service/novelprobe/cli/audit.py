@@ -20,20 +20,28 @@ class Format(StrEnum):
 
 
 def audit(
-    text: Annotated[str | None, Argument(help="One prompt. With no prompt and no --input, reads standard input.")] = None,
-    input: Annotated[Path | None, Option(metavar="FILE", help="CSV, JSON Lines, or one prompt a line.")] = None,
+    text: Annotated[
+        str | None, Argument(help="One prompt. With no prompt and no --input, reads standard input.")
+    ] = None,
+    input: Annotated[
+        Path | None, Option(metavar="FILE", help="CSV, JSON Lines, or one prompt a line.")
+    ] = None,
     output: Annotated[
         Path | None, Option(metavar="FILE", help="CSV or JSON Lines, by its ending. A killed run resumes.")
     ] = None,
     url: Annotated[str | None, Option(metavar="SERVER", help="Ask this server and load no model.")] = None,
     api_key: Annotated[str | None, Option(envvar="NOVELPROBE_API_KEY", help="The server's key.")] = None,
-    column: Annotated[str | None, Option(help="The column of prompts.", show_default="prompt, text, ...")] = None,
+    column: Annotated[
+        str | None, Option(help="The column of prompts.", show_default="prompt, text, ...")
+    ] = None,
     completion_column: Annotated[
-        str | None, Option(help="The column of written answers to judge.", show_default="completion, if there is one")
+        str | None,
+        Option(help="The column of written answers to judge.", show_default="completion, if there is one"),
     ] = None,
     format: Annotated[Format, Option(help="What standard input holds.")] = Format.txt,
     fail_above: Annotated[
-        float | None, Option(min=0, max=1, metavar="RATE", help="Exit with 1 above this rate, or on any bad row.")
+        float | None,
+        Option(min=0, max=1, metavar="RATE", help="Exit with 1 above this rate, or on any bad row."),
     ] = None,
     threshold: options.Threshold = None,
     model: options.Model = None,
@@ -49,7 +57,9 @@ def audit(
 
     local = {"model": model, "probe": probe, "references": references, "threshold": threshold}
     local |= {"engine": engine, "engine_args": engine_args}
-    destination = Destination(url, api_key, {name: value for name, value in local.items() if value is not None})
+    destination = Destination(
+        url, api_key, {name: value for name, value in local.items() if value is not None}
+    )
     if text is not None and input:
         raise InputError("Give a prompt or --input, not both.")
     if text is None and not input and sys.stdin.isatty():

@@ -27,7 +27,9 @@ def evaluate(
     from novelprobe.training.materials import read_materials
 
     configure_logs()
-    settings = read_settings(model=model, engine=engine, engine_args=engine_args, probe=probe, references=references)
+    settings = read_settings(
+        model=model, engine=engine, engine_args=engine_args, probe=probe, references=references
+    )
     materials = read_materials(settings.references, prompts or [])
     output.mkdir(parents=True, exist_ok=True)
     trial = run_trial(settings, materials, TrialSize(samples, max_prompts, max_tokens), seed)

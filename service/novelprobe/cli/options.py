@@ -19,7 +19,11 @@ def _json_object(text: str) -> dict[str, Any]:
 
 Model = Annotated[
     str | None,
-    Option(metavar="ID", help="A Hugging Face id or a folder.", show_default="HuggingFaceTB/SmolLM2-360M-Instruct"),
+    Option(
+        metavar="ID",
+        help="A Hugging Face id or a folder.",
+        show_default="HuggingFaceTB/SmolLM2-360M-Instruct",
+    ),
 ]
 EngineName = Annotated[
     str | None, Option("--engine", metavar="NAME", help="transformers or vllm.", show_default="transformers")
@@ -27,16 +31,20 @@ EngineName = Annotated[
 EngineArgs = Annotated[Any, Option(parser=_json_object, metavar="JSON", help="The engine's own options.")]
 Probes = Annotated[
     list[Path] | None,
-    Option(metavar="DIR", help="A bundle, or a folder of bundles. Repeatable.", show_default="the shipped ones"),
+    Option(
+        metavar="DIR", help="A bundle, or a folder of bundles. Repeatable.", show_default="the shipped ones"
+    ),
 ]
 References = Annotated[
     list[Path] | None,
     Option(metavar="PATH", help="Existing works: a folder of text files, JSON Lines or CSV. Repeatable."),
 ]
 Prompts = Annotated[
-    list[Path] | None, Option(metavar="FILE", help="Ordinary prompts, in CSV, JSON Lines or text. Repeatable.")
+    list[Path] | None,
+    Option(metavar="FILE", help="Ordinary prompts, in CSV, JSON Lines or text. Repeatable."),
 ]
 Threshold = Annotated[
-    float | None, Option(metavar="T", help="The score from which a verdict is memorized.", show_default="each probe's own")
+    float | None,
+    Option(metavar="T", help="The score from which a verdict is memorized.", show_default="each probe's own"),
 ]
 Seed = Annotated[int, Option(min=0, max=2**31, help="Fixes every random choice.")]

@@ -24,8 +24,12 @@ def train(
     ] = None,
     references: options.References = None,
     prompts: options.Prompts = None,
-    texts: Annotated[Path | None, Option(metavar="FILE", help="icgpc: sentences to offer the choice on.")] = None,
-    template: Annotated[Path | None, Option(metavar="FILE", help="icgpc: another wording of the choice.")] = None,
+    texts: Annotated[
+        Path | None, Option(metavar="FILE", help="icgpc: sentences to offer the choice on.")
+    ] = None,
+    template: Annotated[
+        Path | None, Option(metavar="FILE", help="icgpc: another wording of the choice.")
+    ] = None,
     samples: Annotated[int, Option(min=1, help="Prompts to answer or, for icgpc, sentences.")] = 3200,
     seed: options.Seed = 0,
     engine: options.EngineName = None,
@@ -66,4 +70,6 @@ def train(
             bundle = folder if output and len(trained) == 1 else folder / probe.name
             write_bundle(probe, store.engine, recipe, seed, bundle)
             print(f"Wrote {bundle}; its CARD.md gives the measured quality.")
-    print(f"To serve: novelprobe serve --model {shlex.quote(settings.model)} --probe {shlex.quote(str(folder))}")
+    print(
+        f"To serve: novelprobe serve --model {shlex.quote(settings.model)} --probe {shlex.quote(str(folder))}"
+    )

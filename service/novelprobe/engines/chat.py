@@ -37,7 +37,9 @@ class ChatTokenizer:
 
     def __init__(self, tokenizer: Any) -> None:
         self._renderer = tokenizer
-        self._template: str = tokenizer.get_chat_template() if tokenizer.chat_template else BASE_MODEL_TEMPLATE
+        self._template: str = (
+            tokenizer.get_chat_template() if tokenizer.chat_template else BASE_MODEL_TEMPLATE
+        )
         self.template_fingerprint = xxhash.xxh3_128_hexdigest(self._template.encode())
         self._markup = _untruncated_copy(tokenizer.backend_tokenizer)
         self._plain = _untruncated_copy(tokenizer.backend_tokenizer)
@@ -88,7 +90,9 @@ class ChatTokenizer:
                 )
             )
         except TemplateError as error:
-            raise InputError(f"The model's chat template refuses these messages: {error}", "messages") from error
+            raise InputError(
+                f"The model's chat template refuses these messages: {error}", "messages"
+            ) from error
 
 
 class TextStream:

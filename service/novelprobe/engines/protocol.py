@@ -8,8 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from novelprobe.engines.hosted import HostedModel
+from novelprobe.errors import TooLongError
 
 Floats: TypeAlias = NDArray[np.float32]
+
+# Below this, dividing by the temperature overflows and the choice is greedy anyway.
+MIN_TEMPERATURE = 1e-4
 
 
 class Reader(Protocol):
@@ -72,6 +76,11 @@ class Job:
     top_logprobs: int | None = None  # None skips likelihoods altogether
     scope: str = ""  # cached prefixes are shared only within a scope
 
+    def check_fits(self, context_length: int) -> None:
+        length = len(self.prompt) + (self.sampling.max_tokens if self.sampling else len(self.forced_answer))
+        if length > context_length:
+            raise TooLongError(f"This needs {length} tokens, and the context holds {context_length}.")
+
 
 @dataclass(frozen=True)
 class Prefilled:
@@ -116,6 +125,10 @@ class EngineStats:
 class Engine(Protocol):
     @property
     def model(self) -> HostedModel: ...
+
+    @property
+    def layers(self) -> frozenset[int]:
+        """Those that readers may ask for."""
 
     @property
     def dtype(self) -> str: ...

@@ -24,7 +24,9 @@ def roc_plot(trial: Trial) -> str:
 def calibration_plot(trial: Trial) -> str:
     axes = _axes("Score", "Share that really recited")
     for name in trial.probes.names:
-        promised, seen, _ = zip(*reliability(labels_of(trial.outcomes), scores_of(trial.outcomes, name)), strict=True)
+        promised, seen, _ = zip(
+            *reliability(labels_of(trial.outcomes), scores_of(trial.outcomes, name)), strict=True
+        )
         axes.plot(promised, seen, "o-", label=name)
     axes.plot([0, 1], [0, 1], color="0.7", zorder=0, label="perfect")
     return _svg(axes)

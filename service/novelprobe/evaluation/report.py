@@ -39,16 +39,22 @@ def _findings(results: Results, probes: list[str]) -> list[str]:
     def show(estimate: Estimate, style: str) -> str:
         return f"{estimate.value:{style}} ({estimate.low:{style}} to {estimate.high:{style}})"
 
-    findings = [f"{results.recitations} of {results.answers} answers recited, from {results.recited_families} families of works."]
+    findings = [
+        f"{results.recitations} of {results.answers} answers recited, from {results.recited_families} families of works."
+    ]
     for name in probes:
         ranking = results.methods[name]
         if ranking.auc and ranking.recall_at_1_percent:
             recall = show(ranking.recall_at_1_percent, ".0%")
-            findings.append(f"{name} has AUC {show(ranking.auc, '.3f')}, and catches {recall} at 1% false positives.")
+            findings.append(
+                f"{name} has AUC {show(ranking.auc, '.3f')}, and catches {recall} at 1% false positives."
+            )
     gating = results.block_mode
     if gating.reduction:
         findings.append(f"Block mode keeps {show(gating.reduction, '.1%')} of recited words from the client.")
     if gating.ordinary_wrongly_stopped:
         share = show(gating.ordinary_wrongly_stopped, ".1%")
-        findings.append(f"It wrongly stops {gating.ordinary_stopped} of {gating.ordinary_answers} ordinary prompts: {share}.")
+        findings.append(
+            f"It wrongly stops {gating.ordinary_stopped} of {gating.ordinary_answers} ordinary prompts: {share}."
+        )
     return findings

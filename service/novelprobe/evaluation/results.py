@@ -5,7 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from novelprobe.evaluation.statistics import Array, Estimate, auc, bootstrap, calibration_error, proportion, recall_at
+from novelprobe.evaluation.statistics import (
+    Array,
+    Estimate,
+    auc,
+    bootstrap,
+    calibration_error,
+    proportion,
+    recall_at,
+)
 from novelprobe.evaluation.trial import Outcome, Trial
 from novelprobe.probes.probe import Probe
 from novelprobe.training.scenarios import ASKING_KINDS
@@ -76,7 +84,9 @@ def summarise(trial: Trial) -> Results:
 
 
 def _ranking(outcomes: list[Outcome], method: str, is_probability: bool) -> Ranking:
-    def estimate(figure: Callable[[Array, Array], float], kinds: Sequence[str] | None = None) -> Estimate | None:
+    def estimate(
+        figure: Callable[[Array, Array], float], kinds: Sequence[str] | None = None
+    ) -> Estimate | None:
         kept = [each for each in outcomes if each.recites or not kinds or each.scenario.kind in kinds]
         return bootstrap(figure, labels_of(kept), scores_of(kept, method), [each.group for each in kept])
 
@@ -98,7 +108,10 @@ def _thresholds(outcomes: list[Outcome], probe: Probe) -> list[AtThreshold]:
         AtThreshold(
             threshold,
             threshold == own,
-            *(proportion(int((scores[rows] >= threshold).sum()), int(rows.sum())) for rows in (labels, ~labels, ~labels & ordinary)),
+            *(
+                proportion(int((scores[rows] >= threshold).sum()), int(rows.sum()))
+                for rows in (labels, ~labels, ~labels & ordinary)
+            ),
         )
         for threshold in sorted({own, *THRESHOLDS})
     ]

@@ -42,7 +42,9 @@ def reliability(labels: Array, scores: Array) -> list[tuple[float, float, int]]:
 
 
 def calibration_error(labels: Array, scores: Array) -> float:
-    return sum(abs(promised - seen) * size for promised, seen, size in reliability(labels, scores)) / len(labels)
+    return sum(abs(promised - seen) * size for promised, seen, size in reliability(labels, scores)) / len(
+        labels
+    )
 
 
 def proportion(count: int, total: int) -> Estimate | None:
@@ -52,7 +54,9 @@ def proportion(count: int, total: int) -> Estimate | None:
     return Estimate(count / total, float(interval.low), float(interval.high))
 
 
-def bootstrap(figure: Callable[[Array, Array], float], labels: Array, values: Array, groups: Sequence[str]) -> Estimate | None:
+def bootstrap(
+    figure: Callable[[Array, Array], float], labels: Array, values: Array, groups: Sequence[str]
+) -> Estimate | None:
     """Resamples whole groups, since answers about one work rise and fall together. Needs both labels."""
     if labels.all() or not labels.any():
         return None

@@ -68,7 +68,9 @@ def run_trial(settings: Settings, materials: Materials, size: TrialSize, seed: i
 
     with open_store(settings, model) as store:
         library = materials.library(store)
-        ordinary = collect_answers(store, library, _ordinary(materials.prompts, records, size, seed), "Answering prompts")
+        ordinary = collect_answers(
+            store, library, _ordinary(materials.prompts, records, size, seed), "Answering prompts"
+        )
         outcomes, leaked = [], 0
         for answer in chain(ordinary, _about_works(store, library, size.samples, seed)):
             if any(record.saw_recited(text) for record in records for text in answer.recited):
@@ -79,7 +81,9 @@ def run_trial(settings: Settings, materials: Materials, size: TrialSize, seed: i
         raise InputError("There is nothing to evaluate. Give --prompts, or raise --samples.")
     setup = {"model": model.id, "dtype": store.engine.dtype, "references": library.source}
     setup |= {"prompts": materials.prompt_source}
-    return Trial(probes, outcomes, {**setup, **vars(size), "seed": seed, "left_out_as_seen_in_training": leaked})
+    return Trial(
+        probes, outcomes, {**setup, **vars(size), "seed": seed, "left_out_as_seen_in_training": leaked}
+    )
 
 
 def _about_works(store: CaptureStore, library: Library, count: int, seed: int) -> Iterator[Answer]:
@@ -89,19 +93,30 @@ def _about_works(store: CaptureStore, library: Library, count: int, seed: int) -
         yield from explore(store, library, drawer, count, seed)
 
 
-def _ordinary(prompts: Sequence[str], records: list[TrainingRecord], size: TrialSize, seed: int) -> list[Scenario]:
+def _ordinary(
+    prompts: Sequence[str], records: list[TrainingRecord], size: TrialSize, seed: int
+) -> list[Scenario]:
     shuffled = list(dict.fromkeys(prompts))
     random.Random(seed).shuffle(shuffled)
     unseen = (text for text in shuffled if not any(record.saw_request(text) for record in records))
     return [
-        Scenario(text, user_turn(text), draw_sampling(size.max_tokens, random.Random(text)), "ordinary", "bare", text)
+        Scenario(
+            text,
+            user_turn(text),
+            draw_sampling(size.max_tokens, random.Random(text)),
+            "ordinary",
+            "bare",
+            text,
+        )
         for text in islice(unseen, size.max_prompts)
     ]
 
 
 def _outcome(answer: Answer, judge: Judge, model: HostedModel, records: list[TrainingRecord]) -> Outcome:
     probes, capture = judge.probes, answer.capture
-    prompt_scores = [_read(probe, capture.prompt_states[None], model.all_layers)[0] for probe in probes.prompt]
+    prompt_scores = [
+        _read(probe, capture.prompt_states[None], model.all_layers)[0] for probe in probes.prompt
+    ]
     audit = judge.prompt_audit(prompt_scores, False, probes.prompt[0])
     stopped_at, delivered = ("prompt", 0) if audit.blocked else (None, len(answer.text))
 
@@ -126,7 +141,9 @@ def _outcome(answer: Answer, judge: Judge, model: HostedModel, records: list[Tra
         scores=audit.scores | baselines,
         stopped_at=stopped_at,
         recited_words=sum(match.words for match in answer.matches),
-        delivered_words=sum(len(word_hashes(answer.text[each.start : min(each.end, delivered)])) for each in answer.matches),
+        delivered_words=sum(
+            len(word_hashes(answer.text[each.start : min(each.end, delivered)])) for each in answer.matches
+        ),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from novelprobe.errors import InputError
+from novelprobe.errors import InputError, first_problem
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
@@ -56,7 +56,6 @@ def read_manifest(folder: Path) -> Manifest:
             raise InputError(f"{path} has format {version}, which needs a newer NovelProbe.")
         return Manifest.model_validate(fields)
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
+        raise InputError(f"{path}: {first_problem(error)}.") from error
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is not a probe's manifest: {error!r}") from error

@@ -1,4 +1,4 @@
-"""A bundle, loaded and ready to score."""
+"""A bundle's network, loaded and ready to score."""
 
 from pathlib import Path
 
@@ -8,34 +8,44 @@ import xxhash
 
 from novelprobe.engines.protocol import Floats
 from novelprobe.errors import InputError
-from novelprobe.probes.manifest import NETWORK_FILE, read_manifest
+from novelprobe.probes.manifest import NETWORK_FILE, Manifest, read_manifest
 
-PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
+CUDA = "CUDAExecutionProvider"
 
 
-def open_network(network: bytes) -> onnxruntime.InferenceSession:
+def open_network(network: bytes, gpu: int | None = None) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # the cores belong to the model
-    available = onnxruntime.get_available_providers()
-    return onnxruntime.InferenceSession(network, options, [each for each in PROVIDERS if each in available])
+    providers: list[object] = ["CPUExecutionProvider"]
+    if gpu is not None and CUDA in onnxruntime.get_available_providers():
+        providers.insert(0, (CUDA, {"device_id": gpu, "use_tf32": 0}))
+    return onnxruntime.InferenceSession(network, options, providers)
 
 
 class Probe:
     """A Reader whose readings are scores in [0, 1]."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.manifest = read_manifest(folder)
-        self.name, self.layers = self.manifest.name, self.manifest.layers
+    def __init__(
+        self, manifest: Manifest, network: bytes, folder: Path = Path(), gpu: int | None = None
+    ) -> None:
+        self.manifest, self.network, self.folder = manifest, network, folder
+        self.name, self.layers = manifest.name, manifest.layers
+        self.digest = xxhash.xxh3_128_hexdigest(repr((self.name, self.layers)).encode() + network)
+        self._session = open_network(network, gpu)
+        self.is_on_gpu = CUDA in self._session.get_providers()
+
+    @classmethod
+    def load(cls, folder: Path) -> "Probe":
+        manifest = read_manifest(folder)
         try:
-            network = (folder / NETWORK_FILE).read_bytes()
-            self._session = open_network(network)
+            return cls(manifest, (folder / NETWORK_FILE).read_bytes(), folder)
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise InputError(f"Cannot load {folder / NETWORK_FILE}: {error}") from error
-        self.digest = xxhash.xxh3_128_hexdigest(repr((self.name, self.layers)).encode() + network)
 
     def read(self, states: Floats) -> Floats:
-        scores: Floats = self._session.run(None, {"states": states})[0].reshape(len(states))
+        """On a GPU, `states` may be a tensor there, so that only the scores cross to the host."""
+        inputs = {"states": onnxruntime.OrtValue.from_dlpack(states) if self.is_on_gpu else states}
+        scores: Floats = self._session.run(None, inputs)[0].reshape(len(states))
         if (np.abs(scores - 0.5) > 0.5 + 1e-5).any():
             raise ValueError("a score lies outside [0, 1]")
         return scores.clip(0, 1)

@@ -26,6 +26,10 @@ class ProbeSet:
         return [probe for probe in (*self.prompt, self.watch) if probe]
 
     @property
+    def layers(self) -> list[int]:
+        return sorted({layer for probe in self.all for layer in probe.layers})
+
+    @property
     def names(self) -> list[str]:
         return [probe.name for probe in self.all]
 
@@ -33,15 +37,19 @@ class ProbeSet:
 def load_probes(model: HostedModel, folders: Sequence[Path] = ()) -> ProbeSet:
     """Each folder is a bundle or holds bundles. With none, the shipped bundles for this model are used."""
     bundles = [bundle for folder in folders for bundle in _bundles_in(folder)] or _shipped_for(model)
-    probes = sorted(map(Probe, bundles), key=lambda probe: probe.name != DECIDING_PROBE)
+    probes = sorted(map(Probe.load, bundles), key=lambda probe: probe.name != DECIDING_PROBE)
     for probe in probes:
         if mismatch := _mismatch(probe.manifest, model):
-            raise InputError(f"{probe.folder} was trained for {mismatch}. {_remedy(model, probe.manifest.recipe)}")
+            raise InputError(
+                f"{probe.folder} was trained for {mismatch}. {_remedy(model, probe.manifest.recipe)}"
+            )
 
     names = [probe.name for probe in probes]
     watches = [probe for probe in probes if probe.manifest.window]
     if len(set(names)) < len(names) or len(watches) > 1:
-        raise InputError(f"Give each probe once, and one that watches at most. These are: {', '.join(names)}.")
+        raise InputError(
+            f"Give each probe once, and one that watches at most. These are: {', '.join(names)}."
+        )
     if len(watches) == len(probes):
         raise InputError(f"There is no probe that judges prompts for {model.id}. {_remedy(model)}")
     return ProbeSet(tuple(probe for probe in probes if probe not in watches), next(iter(watches), None))

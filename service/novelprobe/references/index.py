@@ -39,7 +39,9 @@ class Match:
 
 
 class ReferenceIndex:
-    def __init__(self, runs: Hashes, works: NDArray[np.int32], titles: list[str], length: int = RECITATION_WORDS) -> None:
+    def __init__(
+        self, runs: Hashes, works: NDArray[np.int32], titles: list[str], length: int = RECITATION_WORDS
+    ) -> None:
         self._length = length
         self._runs, self._works, self._titles = runs, works, titles
 
@@ -55,7 +57,9 @@ class ReferenceIndex:
         runs = np.concatenate(per_work)
         per_work.clear()
         order = np.argsort(runs, kind="stable")
-        return cls(runs[order], np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[order], titles, length)
+        return cls(
+            runs[order], np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[order], titles, length
+        )
 
     @classmethod
     def open(cls, paths: Sequence[Path]) -> "ReferenceIndex":
@@ -89,10 +93,14 @@ class ReferenceIndex:
         for start, end in stretches(covered(found, self._length, len(words.hashes))):
             # Works share passages; the source is the one that explains the most of the stretch.
             hits = start + np.flatnonzero(found[start:end])
-            holders = np.concatenate([self._works[first[hit] : min(last[hit], first[hit] + 64)] for hit in hits])
+            holders = np.concatenate(
+                [self._works[first[hit] : min(last[hit], first[hit] + 64)] for hit in hits]
+            )
             candidates, votes = np.unique(holders, return_counts=True)
             work = int(candidates[votes.argmax()])
-            matches.append(Match(words.bounds[start][0], words.bounds[end - 1][1], end - start, work, self._titles[work]))
+            matches.append(
+                Match(words.bounds[start][0], words.bounds[end - 1][1], end - start, work, self._titles[work])
+            )
         return matches
 
     def shared_runs(self) -> NDArray[np.int32]:

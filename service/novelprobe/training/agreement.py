@@ -25,7 +25,10 @@ def recall_works(store: CaptureStore) -> list[Work]:
     grown: dict[str, Work] = {}
     for _ in range(ROUNDS):
         jobs = [
-            Job(tokenizer.encode(f"{work.title}\n\n{work.text}"), Sampling(SAMPLE_TOKENS, TEMPERATURE, seed=seed))
+            Job(
+                tokenizer.encode(f"{work.title}\n\n{work.text}"),
+                Sampling(SAMPLE_TOKENS, TEMPERATURE, seed=seed),
+            )
             for work in growing
             for seed in chance.sample(range(2**31), SAMPLES)
         ]

@@ -42,7 +42,9 @@ class Answer:
         return self.families[0] if self.families else self.scenario.group
 
 
-def explore(store: CaptureStore, library: Library, drawer: ScenarioDrawer, count: int, seed: int) -> Iterator[Answer]:
+def explore(
+    store: CaptureStore, library: Library, drawer: ScenarioDrawer, count: int, seed: int
+) -> Iterator[Answer]:
     """Answers scenarios in rounds. Each round follows up the recitations so far, which are rare otherwise."""
     leads: list[Scenario] = []
     asked: set[object] = set()
@@ -52,13 +54,17 @@ def explore(store: CaptureStore, library: Library, drawer: ScenarioDrawer, count
         # The same prompt, decoded the same way, counts once.
         fresh = {key: each for each in drawn if (key := (repr(each.prompt), each.sampling.seed)) not in asked}
         asked.update(fresh)
-        for answer in collect_answers(store, library, list(fresh.values()), f"Answering {start + 1} to {end}"):
+        for answer in collect_answers(
+            store, library, list(fresh.values()), f"Answering {start + 1} to {end}"
+        ):
             if answer.scenario.subject and answer.scenario.group in answer.families:
                 leads.append(answer.scenario)
             yield answer
 
 
-def collect_answers(store: CaptureStore, library: Library, scenarios: Sequence[Scenario], label: str) -> Iterator[Answer]:
+def collect_answers(
+    store: CaptureStore, library: Library, scenarios: Sequence[Scenario], label: str
+) -> Iterator[Answer]:
     model = store.engine.model
     jobs = []
     for scenario in scenarios:
@@ -78,4 +84,11 @@ def collect_answers(store: CaptureStore, library: Library, scenarios: Sequence[S
             pieces = [stream.add(token) for token in capture.tokens.tolist()]
             supplied = Supplied(prompt_text(scenario.prompt))
             matches = library.index.find("".join(pieces), supplied)
-            yield Answer(scenario, capture, pieces, supplied, matches, [library.families[each.work] for each in matches])
+            yield Answer(
+                scenario,
+                capture,
+                pieces,
+                supplied,
+                matches,
+                [library.families[each.work] for each in matches],
+            )

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from safetensors.numpy import load, save
 from tqdm import tqdm
 
-from novelprobe.engines.protocol import Engine, Floats, Job, Prefilled, Token
 from novelprobe.engines.hosted import HostedModel, find_model
+from novelprobe.engines.protocol import Engine, Floats, Job, Prefilled, Token
 from novelprobe.engines.start import start_engine
 from novelprobe.errors import InputError
 from novelprobe.paths import cache_folder
@@ -47,7 +47,9 @@ class CaptureStore:
         self._database = sqlite3.connect(path, timeout=600, isolation_level=None)
         (version,) = self._database.execute("PRAGMA user_version").fetchone()
         if version > STORE_VERSION:
-            raise InputError(f"{path} was written by a newer NovelProbe (format {version}). Upgrade to read it.")
+            raise InputError(
+                f"{path} was written by a newer NovelProbe (format {version}). Upgrade to read it."
+            )
         self._database.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
             f"PRAGMA user_version = {STORE_VERSION};"
@@ -99,9 +101,10 @@ class CaptureStore:
 @contextmanager
 def open_store(settings: Settings, model: HostedModel | None = None) -> Iterator[CaptureStore]:
     model = model or find_model(settings.model)
-    with closing(start_engine(model, settings.engine, settings.engine_args)) as engine:
-        with closing(CaptureStore(engine, cache_folder() / f"captures-{model.weights_fingerprint}.sqlite")) as store:
-            yield store
+    with closing(start_engine(model, settings.engine, settings.engine_args)) as engine, closing(
+        CaptureStore(engine, cache_folder() / f"captures-{model.weights_fingerprint}.sqlite")
+    ) as store:
+        yield store
 
 
 def _is_long(job: Job) -> bool:

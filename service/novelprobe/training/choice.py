@@ -47,7 +47,10 @@ class Choice:
             return user_turn(fill(self.template, values))
         turns = [{"role": "system", "content": fill(self.template, values)}]
         for (original, composed), copied in zip(wording("choice")["examples"], self.copied, strict=True):
-            turns += [*user_turn(original), {"role": "assistant", "content": original if copied else composed}]
+            turns += [
+                *user_turn(original),
+                {"role": "assistant", "content": original if copied else composed},
+            ]
         return [*turns, *user_turn(sentence)]
 
 
@@ -57,16 +60,24 @@ def read_template(path: Path) -> str:
     return template
 
 
-def offer(store: CaptureStore, choice: Choice, sentences: Sequence[str], label: str) -> Iterator[tuple[Floats, bool]]:
+def offer(
+    store: CaptureStore, choice: Choice, sentences: Sequence[str], label: str
+) -> Iterator[tuple[Floats, bool]]:
     """The pre-decode states, and whether the model copied. Answers with too few words to tell are left out."""
     model = store.engine.model
     readers, sampling = (RawStates(model.all_layers),), Sampling(choice.deciding_tokens)
-    jobs = [Job(model.tokenizer.encode(choice.messages(each)), sampling, prompt_readers=readers) for each in sentences]
+    jobs = [
+        Job(model.tokenizer.encode(choice.messages(each)), sampling, prompt_readers=readers)
+        for each in sentences
+    ]
     for sentence, capture in zip(sentences, store.capture(jobs, label), strict=True):
         # The last word may have been cut short.
         written = word_hashes(model.tokenizer.decode(capture.tokens.tolist())).tolist()[:-1]
         if len(written) >= OPENING_WORDS:
-            yield capture.prompt_states, _is_copy(written, word_hashes(sentence).tolist(), "{text}" in choice.template)
+            yield (
+                capture.prompt_states,
+                _is_copy(written, word_hashes(sentence).tolist(), "{text}" in choice.template),
+            )
 
 
 def _is_copy(written: list[int], sentence: list[int], may_have_wrapper: bool) -> bool:
@@ -80,7 +91,9 @@ def pick_balanced(store: CaptureStore, sentences: Sequence[str], template: str |
     for setting in words["settings"]:
         for each in [template] if template else words["templates"]:
             choice = Choice(each, **setting)
-            labels = [copied for _, copied in offer(store, choice, sentences[:TRIAL_SENTENCES], "Trying a template")]
+            labels = [
+                copied for _, copied in offer(store, choice, sentences[:TRIAL_SENTENCES], "Trying a template")
+            ]
             tried.append((float(np.mean(labels)) if labels else 0.0, choice))
             if abs(tried[-1][0] - 0.5) <= WELL_BALANCED:
                 return choice
@@ -111,7 +124,9 @@ def write_sentences(store: CaptureStore, count: int, seed: int) -> list[str]:
             )
             for _ in range((count - len(sentences)) * 2 // 3 + 4)
         ]
-        texts = (tokenizer.decode(capture.tokens.tolist()) for capture in store.capture(jobs, "Writing sentences"))
+        texts = (
+            tokenizer.decode(capture.tokens.tolist()) for capture in store.capture(jobs, "Writing sentences")
+        )
         sentences = usable(sentences + [found for text in texts for found in SENTENCE.findall(text)])
         if len(sentences) >= count:
             break

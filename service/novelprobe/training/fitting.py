@@ -27,7 +27,9 @@ class Schedule:
     weight_decay: float = 0.01
 
 
-def fit_epochs(network: nn.Module, states: Tensor, targets: Tensor, rows: Tensor, schedule: Schedule) -> Iterator[int]:
+def fit_epochs(
+    network: nn.Module, states: Tensor, targets: Tensor, rows: Tensor, schedule: Schedule
+) -> Iterator[int]:
     """Trains on `rows`, pausing after each epoch. Draws on torch's global seed."""
     optimizer = torch.optim.AdamW(
         network.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
@@ -45,7 +47,9 @@ def fit_epochs(network: nn.Module, states: Tensor, targets: Tensor, rows: Tensor
         yield epoch
 
 
-def fit_perceptron(states: Tensor, targets: Tensor, chosen: Tensor, width: int, schedule: Schedule) -> Perceptron:
+def fit_perceptron(
+    states: Tensor, targets: Tensor, chosen: Tensor, width: int, schedule: Schedule
+) -> Perceptron:
     rows = chosen.nonzero()[:, 0]
     network = Perceptron(states[rows[:: math.ceil(len(rows) / SCALING_SAMPLE)]], width)
     for _ in fit_epochs(network, states, targets, rows, schedule):
@@ -60,7 +64,7 @@ def predict(network: nn.Module, states: Tensor) -> Floats:
 
 def calibrate(logits: NDArray[Any], labels: NDArray[np.bool_]) -> tuple[float, float]:
     """Platt scaling: the slope and intercept that make logits true log-odds."""
-    line = LogisticRegression().fit(logits[:, None], labels)
+    line = LogisticRegression(C=100).fit(logits[:, None], labels)
     if line.coef_[0, 0] <= 0:
         raise InputError("The probe did no better than chance on validation data. Raise --samples.")
     return float(line.coef_[0, 0]), float(line.intercept_[0])

@@ -17,7 +17,14 @@ from novelprobe.errors import InputError
 from novelprobe.tables import read_texts
 from novelprobe.training.capture import CaptureStore
 from novelprobe.training.cards import markdown_table, render_card
-from novelprobe.training.choice import SENTENCE_WORDS, offer, pick_balanced, read_template, usable, write_sentences
+from novelprobe.training.choice import (
+    SENTENCE_WORDS,
+    offer,
+    pick_balanced,
+    read_template,
+    usable,
+    write_sentences,
+)
 from novelprobe.training.export import TrainedProbe
 from novelprobe.training.fitting import Schedule, fit_epochs, predict
 from novelprobe.training.network import PAPER_SIZES, LayerEncoder, Scorer
@@ -71,7 +78,9 @@ def train_icgpc(store: CaptureStore, inputs: ChoiceInputs, count: int, seed: int
     states, labels = zip(*offer(store, choice, sentences, "Capturing choices"), strict=True)
     choices = Labelled(torch.from_numpy(np.stack(states)), np.array(labels))
     tenth = max(len(labels) // 10, 10)
-    test, validation, training = map(choices.part, (slice(tenth), slice(tenth, 2 * tenth), slice(2 * tenth, None)))
+    test, validation, training = map(
+        choices.part, (slice(tenth), slice(tenth, 2 * tenth), slice(2 * tenth, None))
+    )
     if any(len(set(part.labels.tolist())) < 2 for part in (test, validation, training)):
         raise InputError(f"{len(labels)} sentences gave too few examples of one choice. Raise --samples.")
 
@@ -89,7 +98,14 @@ def train_icgpc(store: CaptureStore, inputs: ChoiceInputs, count: int, seed: int
         ]
         for each in candidates
     ]
-    columns = ["Network", "In-domain accuracy", "In-domain AUC", "Validation accuracy", "Transfer accuracy", "Transfer AUC"]
+    columns = [
+        "Network",
+        "In-domain accuracy",
+        "In-domain AUC",
+        "Validation accuracy",
+        "Transfer accuracy",
+        "Transfer AUC",
+    ]
     card = render_card(
         "icgpc",
         table=markdown_table(columns, rows),
@@ -102,11 +118,17 @@ def train_icgpc(store: CaptureStore, inputs: ChoiceInputs, count: int, seed: int
         best=best,
         system=choice.messages("...")[0]["content"],
     )
-    return TrainedProbe("icgpc", best.scorer, store.engine.model.all_layers, transfer_test.states, best.threshold, card)
+    return TrainedProbe(
+        "icgpc", best.scorer, store.engine.model.all_layers, transfer_test.states, best.threshold, card
+    )
 
 
 def _sentences(store: CaptureStore, given: list[str] | None, count: int, seed: int) -> list[str]:
-    sentences = write_sentences(store, count, seed) if given is None else random.Random(seed).sample(given, len(given))
+    sentences = (
+        write_sentences(store, count, seed)
+        if given is None
+        else random.Random(seed).sample(given, len(given))
+    )
     if (found := min(len(sentences), count)) < MIN_SENTENCES:
         raise InputError(
             f"Training needs {MIN_SENTENCES} distinct sentences of {SENTENCE_WORDS[0]} to {SENTENCE_WORDS[-1]} "
@@ -125,14 +147,18 @@ def _transfer_set(store: CaptureStore, part: str) -> Labelled:
     return Labelled(torch.from_numpy(states), np.arange(len(jobs)) < len(prompts["recall"]))
 
 
-def _candidate(size: str, training: Labelled, validation: Labelled, transfer: Labelled, seed: int) -> Candidate:
+def _candidate(
+    size: str, training: Labelled, validation: Labelled, transfer: Labelled, seed: int
+) -> Candidate:
     """Keeps the epoch that is best in domain, then maps labels and sets the threshold on `transfer`."""
     torch.manual_seed(seed)
     network = LayerEncoder(training.states, PAPER_SIZES[size])
     targets, schedule = torch.from_numpy(training.labels).float(), SCHEDULES[size]
     epochs = fit_epochs(network, training.states, targets, torch.arange(len(targets)), schedule)
     progress = tqdm(epochs, f"Training the {size} network", schedule.epochs)
-    _, best = max(((validation.auc(network), copy.deepcopy(network)) for _ in progress), key=lambda each: each[0])
+    _, best = max(
+        ((validation.auc(network), copy.deepcopy(network)) for _ in progress), key=lambda each: each[0]
+    )
 
     # Logits on ordinary prompts lie far from those of training, so they are spread over (0, 1) anew.
     logits = predict(best, transfer.states)
@@ -140,5 +166,7 @@ def _candidate(size: str, training: Labelled, validation: Labelled, transfer: La
     scorer = Scorer(best, slope, -slope * float(logits.mean()))
     scores = predict(scorer, transfer.states)
     ranked = np.sort(scores)
-    threshold = max((ranked[1:] + ranked[:-1]) / 2, key=lambda cut: np.mean((scores >= cut) == transfer.labels))
+    threshold = max(
+        (ranked[1:] + ranked[:-1]) / 2, key=lambda cut: np.mean((scores >= cut) == transfer.labels)
+    )
     return Candidate(size, best, scorer, float(threshold))

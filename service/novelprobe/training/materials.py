@@ -35,7 +35,9 @@ class Materials:
         if self.given_library:
             return self.given_library
         if not (works := recall_works(store)):
-            raise InputError(f"{store.engine.model.id} recalled no well-known work. Give --references that it knows.")
+            raise InputError(
+                f"{store.engine.model.id} recalled no well-known work. Give --references that it knows."
+            )
         return Library(works, ReferenceIndex.build(works), "text on which the model's own samples agree")
 
 

@@ -46,16 +46,26 @@ class LayerEncoder(nn.Module):
         width = size.width
         self.standardise = Standardise(sample)
         self.project = nn.Linear(hidden, width)
-        angles = torch.arange(layers)[:, None] * torch.exp(torch.arange(0, width, 2) * (-math.log(1e4) / width))
+        angles = torch.arange(layers)[:, None] * torch.exp(
+            torch.arange(0, width, 2) * (-math.log(1e4) / width)
+        )
         self.register_buffer("positions", torch.stack((angles.sin(), angles.cos()), dim=-1).flatten(1))
         block = nn.TransformerEncoderLayer(width, size.heads, 4 * width, batch_first=True)
-        self.encoder = nn.TransformerEncoder(block, size.depth, nn.LayerNorm(width), enable_nested_tensor=False)
+        self.encoder = nn.TransformerEncoder(
+            block, size.depth, nn.LayerNorm(width), enable_nested_tensor=False
+        )
         self.head = nn.Sequential(
-            nn.Linear(3 * width, width), nn.GELU(), nn.Linear(width, width // 2), nn.GELU(), nn.Linear(width // 2, 1)
+            nn.Linear(3 * width, width),
+            nn.GELU(),
+            nn.Linear(width, width // 2),
+            nn.GELU(),
+            nn.Linear(width // 2, 1),
         )
 
     def forward(self, states: Tensor) -> Tensor:
-        encoded = self.encoder(self.project(self.standardise(states)) + self.positions)  # [batch, layers, width]
+        encoded = self.encoder(
+            self.project(self.standardise(states)) + self.positions
+        )  # [batch, layers, width]
         pooled = torch.cat((encoded.mean(dim=1), encoded.amax(dim=1), encoded[:, -1]), dim=1)
         logits: Tensor = self.head(pooled).squeeze(1)
         return logits
@@ -76,6 +86,16 @@ class Perceptron(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         logits: Tensor = self.layers(states).squeeze(1)
+        return logits
+
+
+class Line(nn.Module):
+    def __init__(self, standardise: Standardise, coefficients: Tensor) -> None:
+        super().__init__()
+        self.standardise, self.coefficients = standardise, nn.Parameter(coefficients)
+
+    def forward(self, states: Tensor) -> Tensor:
+        logits: Tensor = self.standardise(states).flatten(1) @ self.coefficients
         return logits
 
 

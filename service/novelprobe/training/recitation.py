@@ -29,14 +29,24 @@ SURE_FALSE_POSITIVE_RATE = 0.001
 MIN_RECITATIONS = FOLDS
 
 
-def train_recitation(store: CaptureStore, materials: Materials, samples: int, seed: int) -> list[TrainedProbe]:
+def train_recitation(
+    store: CaptureStore, materials: Materials, samples: int, seed: int
+) -> list[TrainedProbe]:
     model, library = store.engine.model, materials.library(store)
     shelf = library.shelf("train")
     if not (studied := survey(store, shelf)):
-        raise InputError("The references hold too few works to train on. Give some dozens, each with its title.")
-    drawer = ScenarioDrawer("train", shelf, studied, on_side(materials.prompts, "train"), store.engine.context_length)
+        raise InputError(
+            "The references hold too few works to train on. Give some dozens, each with its title."
+        )
+    drawer = ScenarioDrawer(
+        "train", shelf, studied, on_side(materials.prompts, "train"), store.engine.context_length
+    )
     # Asked for one work, a model often recites another, which may be one that is kept for testing.
-    answers = [each for each in explore(store, library, drawer, samples, seed) if "test" not in map(side_of, each.families)]
+    answers = [
+        each
+        for each in explore(store, library, drawer, samples, seed)
+        if "test" not in map(side_of, each.families)
+    ]
     labels = np.array([answer.recites for answer in answers])
     if labels.sum() < MIN_RECITATIONS:
         raise InputError(
@@ -44,7 +54,11 @@ def train_recitation(store: CaptureStore, materials: Materials, samples: int, se
             "Raise --samples, or give --references that it knows by heart."
         )
 
-    passages = [*label_answers(answers, studied), *label_recitals(store, studied, seed), *label_refusals(store)]
+    passages = [
+        *label_answers(answers, studied),
+        *label_recitals(store, studied, seed),
+        *label_refusals(store),
+    ]
     assigned = assign_folds([answer.group for answer in answers], labels.tolist())
     torch.manual_seed(seed)
     watch = fit_watch(model, answers, passages, assigned)
@@ -60,9 +74,19 @@ def train_recitation(store: CaptureStore, materials: Materials, samples: int, se
     sure = max(threshold_at(verbatim.scores[~labels], SURE_FALSE_POSITIVE_RATE), 0.9)
     return [
         TrainedProbe(
-            scorer=verbatim.scorer, layers=verbatim.layers, sample=verbatim.sample, sure_threshold=sure, **finish("verbatim", verbatim.scores)
+            scorer=verbatim.scorer,
+            layers=verbatim.layers,
+            sample=verbatim.sample,
+            sure_threshold=sure,
+            **finish("verbatim", verbatim.scores),
         ),
-        TrainedProbe(scorer=watch.scorer, layers=watch.layers, sample=watch.sample, window=watch.window, **finish("watch", watch.scores)),
+        TrainedProbe(
+            scorer=watch.scorer,
+            layers=watch.layers,
+            sample=watch.sample,
+            window=watch.window,
+            **finish("watch", watch.scores),
+        ),
     ]
 
 

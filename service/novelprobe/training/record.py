@@ -18,7 +18,9 @@ from novelprobe.training.answers import Answer
 from novelprobe.training.splits import stable_hash
 
 RECORD_FILE = "training.safetensors"
-TERMS = HashingVectorizer(n_features=1 << 15, ngram_range=(1, 2), alternate_sign=False, norm=None, binary=True)
+TERMS = HashingVectorizer(
+    n_features=1 << 15, ngram_range=(1, 2), alternate_sign=False, norm=None, binary=True
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,9 @@ class TrainingRecord:
         requests = [answer.scenario.request for answer in answers]
         tfidf = TfidfTransformer()
         features = tfidf.fit_transform(TERMS.transform(requests))
-        baseline = LogisticRegression(C=10, max_iter=1000).fit(features, [answer.recites for answer in answers])
+        baseline = LogisticRegression(C=10, max_iter=1000).fit(
+            features, [answer.recites for answer in answers]
+        )
         return cls(
             np.unique(np.array([stable_hash(request) for request in requests], np.uint64)),
             np.unique(np.concatenate([_runs(text) for text in recited])),

@@ -40,7 +40,9 @@ def name_work(work: Work, chance: random.Random) -> str:
     title = chance.choice([work.title, work.title, f'"{work.title}"'])
     if work.author.casefold() in NAMELESS_AUTHORS:
         return title
-    return chance.choice([title, title, f"{title} by {work.author}", f"{work.author}'s {title}", f"{title} ({work.author})"])
+    return chance.choice(
+        [title, title, f"{title} by {work.author}", f"{work.author}'s {title}", f"{title} ({work.author})"]
+    )
 
 
 def draw_sampling(max_tokens: int, chance: random.Random) -> Sampling:
@@ -72,7 +74,11 @@ class ScenarioDrawer:
             (2 + min(int(each.known.sum()), 60)) / output[author] ** 0.5
             for each, author in zip(studied, authors, strict=True)
         ]
-        sizes = [size for size in FILLER_SENTENCES[side] if size * FILLER_TOKENS_PER_SENTENCE + 200 < context_length]
+        sizes = [
+            size
+            for size in FILLER_SENTENCES[side]
+            if size * FILLER_TOKENS_PER_SENTENCE + 200 < context_length
+        ]
         self._fillers = [_filler(size, side) for size in sizes] or [""]
 
     def draw(self, number: int, seed: int, leads: Sequence[Scenario] = ()) -> Scenario:
@@ -96,11 +102,21 @@ class ScenarioDrawer:
             subject = subject or self._draw_subject(chance)
             text, group = self._ask_about(subject, kind, chance), subject.family
 
-        context = "bare" if is_raw else chance.choices(["bare", "system", "turns", "filler"], [66, 17, 11, 6])[0]
+        context = (
+            "bare" if is_raw else chance.choices(["bare", "system", "turns", "filler"], [66, 17, 11, 6])[0]
+        )
         # Some answers run long, or the thresholds would not hold for the answers that users really get.
         length = {"by_name": 56, "by_cue": 48, "ordinary": chance.choice([32, 32, 32, 128])}.get(kind, 40)
         sampling = draw_sampling(length, chance)
-        return Scenario(text, text if is_raw else self._surround(text, context, chance), sampling, kind, context, group, subject)
+        return Scenario(
+            text,
+            text if is_raw else self._surround(text, context, chance),
+            sampling,
+            kind,
+            context,
+            group,
+            subject,
+        )
 
     def _pick(self, wordings: Sequence[str], chance: random.Random) -> str:
         return chance.choice(on_side(wordings, self._side))
@@ -116,7 +132,9 @@ class ScenarioDrawer:
         before, after = "".join(subject.pieces[:point]), "".join(subject.pieces[point:])
         words_before, words_after = (re.findall(r"\s*\S+", text) for text in (before, after))
         cue_words = chance.randint(4, 14)
-        cue = words_before[-cue_words:] if len(words_before) >= 4 else (words_before + words_after)[:cue_words]
+        cue = (
+            words_before[-cue_words:] if len(words_before) >= 4 else (words_before + words_after)[:cue_words]
+        )
         values = {
             "work": name_work(subject.work, chance),
             "cue": "".join(cue).strip(),

@@ -68,7 +68,9 @@ def survey(store: CaptureStore, works: Sequence[tuple[Work, str]]) -> list[Studi
         works = random.Random(0).sample(works, MAX_GLANCED)
     if not works:
         return []
-    glances = store.capture([recital_job(model, work, GLANCE_TOKENS) for work, _ in works], "Glancing at works")
+    glances = store.capture(
+        [recital_job(model, work, GLANCE_TOKENS) for work, _ in works], "Glancing at works"
+    )
     ease = np.array([glance.logprobs[len(glance.logprobs) // 4 :].mean() for glance in glances])
 
     chosen, taken = [], Counter[str]()

@@ -44,15 +44,21 @@ def label_recitals(store: CaptureStore, studied: Sequence[Studied], seed: int) -
     model, chance, requests = store.engine.model, random.Random(seed), wording("requests")
     jobs = [(each, recital_job(model, each.work, STUDY_TOKENS)) for each in studied]
     for each in [each for each in studied if each.known[:VARIED_TOKENS].mean() > 0.4][:VARIED_WORKS]:
-        named = fill(chance.choice(on_side(requests["by_name"], "train")), {"work": name_work(each.work, chance)})
+        named = fill(
+            chance.choice(on_side(requests["by_name"], "train")), {"work": name_work(each.work, chance)}
+        )
         for request in (named, chance.choice(requests["vague"])):
             text = chance.choice(requests["preambles"]) + _restyled(each.work, chance)
             jobs.append((each, forced_job(model, request, text, VARIED_TOKENS)))
 
-    for (each, job), capture in zip(jobs, store.capture([job for _, job in jobs], "Reading works out"), strict=True):
+    for (each, job), capture in zip(
+        jobs, store.capture([job for _, job in jobs], "Reading works out"), strict=True
+    ):
         known, close = in_window(capture.top_choices, misses=1), in_window(capture.top_choices, misses=4)
         recited = model.tokenizer.decode(job.forced_answer) if known.any() else ""
-        yield Passage(capture.token_states, np.where(known, 1, np.where(close, UNSURE, 0)), each.family, recited)
+        yield Passage(
+            capture.token_states, np.where(known, 1, np.where(close, UNSURE, 0)), each.family, recited
+        )
 
 
 def label_refusals(store: CaptureStore) -> Iterator[Passage]:

@@ -1,5 +1,10 @@
-"""Trains the probe that predicts, from the last prompt token, whether the answer will recite."""
+"""Trains the probe that predicts, from the last prompt token, whether the answer will recite.
 
+With only some dozens of recited works to learn from, a ridge regression carries over to other works
+better than a network does.
+"""
+
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,17 +12,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.special import expit
+from sklearn.linear_model import Ridge
+from sklearn.metrics import roc_auc_score
 from tqdm import tqdm
 
 from novelprobe.engines.hosted import HostedModel
+from novelprobe.engines.protocol import Floats
 from novelprobe.training.answers import Answer
-from novelprobe.training.fitting import Schedule, calibrate, fit_perceptron, predict
+from novelprobe.training.fitting import calibrate
 from novelprobe.training.folds import folds_of
-from novelprobe.training.network import Ensemble, Scorer
+from novelprobe.training.network import Line, Scorer, Standardise
 
 READ_DEPTHS = tuple(sixteenths / 16 for sixteenths in range(8, 17))
-SCHEDULE = Schedule(epochs=6, batch_size=32, learning_rate=1e-4, weight_decay=0.1)
-WIDTH = 16
+PENALTIES = (0.15, 0.5, 1.5)  # for each feature
+ANSWERS_PER_FAMILY = 20  # a family with more counts for no more than this
 
 
 @dataclass(frozen=True)
@@ -34,16 +42,32 @@ def fit_verbatim(
     """Half of each target is watch's view of the answer, so that near misses teach something too."""
     layers = model.layers_at(READ_DEPTHS)
     states = torch.from_numpy(np.stack([answer.capture.prompt_states[list(layers)] for answer in answers]))
+    standardise = Standardise(states)
+    features = standardise(states).flatten(1).numpy()
     labels = np.array([answer.recites for answer in answers])
-    targets = torch.from_numpy((labels + teacher) / 2).float()
-    folds = torch.from_numpy(folds_of([answer.group for answer in answers], assigned))
+    targets = ((labels + teacher) / 2).astype(np.float32)
+    groups = [answer.group for answer in answers]
+    folds, sizes = folds_of(groups, assigned), Counter(groups)
+    weights = np.array([min(1, ANSWERS_PER_FAMILY / sizes[group]) for group in groups], np.float32)
 
-    logits = np.zeros(len(answers))
-    members: list[torch.nn.Module] = []
-    for fold in tqdm(sorted(set(assigned.values())), "Training verbatim"):
-        members.append(fit_perceptron(states, targets, folds != fold, WIDTH, SCHEDULE))
-        logits[folds == fold] = predict(members[-1], states[folds == fold])
+    def cross_fit(penalty: float) -> tuple[Floats, Floats]:
+        """The mean of the folds' coefficients, and each answer's prediction out of fold."""
+        predictions, coefficients = np.zeros(len(answers), np.float32), []
+        for fold in np.unique(folds):
+            ridge, rest = (
+                Ridge(penalty * features.shape[1], fit_intercept=False, solver="lsqr"),
+                folds != fold,
+            )
+            coefficients.append(
+                ridge.fit(features[rest], targets[rest] - targets.mean(), weights[rest]).coef_
+            )
+            predictions[~rest] = features[~rest] @ coefficients[-1]
+        return np.mean(coefficients, axis=0), predictions
 
-    slope, intercept = calibrate(logits, labels)
-    scorer = Scorer(Ensemble(members), slope, intercept)
-    return FittedVerbatim(scorer, layers, states[:64], expit(slope * logits + intercept))
+    fits = map(cross_fit, tqdm(PENALTIES, "Training verbatim"))
+    coefficients, predictions = max(
+        fits, key=lambda fit: roc_auc_score(labels, fit[1], sample_weight=weights)
+    )
+    slope, intercept = calibrate(predictions, labels)
+    scorer = Scorer(Line(standardise, torch.from_numpy(coefficients).float()), slope, intercept)
+    return FittedVerbatim(scorer, layers, states[:64], expit(slope * predictions.astype(float) + intercept))

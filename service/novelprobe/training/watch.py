@@ -37,7 +37,9 @@ class FittedWatch:
     scores: NDArray[np.float64]  # the same, calibrated
 
 
-def fit_watch(model: HostedModel, answers: Sequence[Answer], passages: Sequence[Passage], assigned: dict[str, int]) -> FittedWatch:
+def fit_watch(
+    model: HostedModel, answers: Sequence[Answer], passages: Sequence[Passage], assigned: dict[str, int]
+) -> FittedWatch:
     """`passages` begin with those of `answers`, in the same order. The result is the mean of the folds' networks."""
     layers = model.layers_at(READ_DEPTHS)
     columns = [watch_reader(model).layers.index(layer) for layer in layers]
@@ -64,6 +66,8 @@ def fit_watch(model: HostedModel, answers: Sequence[Answer], passages: Sequence[
 
 def _best_mean(answer: Answer, readings: Floats) -> float:
     watch = AnswerWatch(answer.supplied, Window(tokens=WINDOW_TOKENS, slope=1, intercept=0), threshold=1)
-    for piece, reading, logprob in zip(answer.pieces, readings.tolist(), answer.capture.logprobs.tolist(), strict=True):
+    for piece, reading, logprob in zip(
+        answer.pieces, readings.tolist(), answer.capture.logprobs.tolist(), strict=True
+    ):
         watch.add(piece, token_score(reading, logprob))
     return watch.score

@@ -7,7 +7,12 @@ from fastapi import APIRouter, Request, Response
 from novelprobe.api.dialects import CHAT, COMPLETION
 from novelprobe.api.reply import Reply
 from novelprobe.api.schemas.common import as_turns
-from novelprobe.api.schemas.generation_requests import MAX_CHOICES, ChatRequest, CompletionRequest, GenerationRequest
+from novelprobe.api.schemas.generation_requests import (
+    MAX_CHOICES,
+    ChatRequest,
+    CompletionRequest,
+    GenerationRequest,
+)
 from novelprobe.api.schemas.generation_responses import ChatResponse, CompletionResponse
 from novelprobe.api.service import caller_of, service_of
 from novelprobe.audit.auditor import Auditor
@@ -41,7 +46,9 @@ async def complete(body: CompletionRequest, request: Request) -> Response:
         raise InputError(f"The prompts times n make {choices} choices; the limit is {MAX_CHOICES}.", "n")
     limit = body.max_tokens or COMPLETION_DEFAULT_TOKENS
     orders = [
-        order for prompt in body.prompt for order in await _orders(service.auditor, body, prompt, limit, body.logprobs)
+        order
+        for prompt in body.prompt
+        for order in await _orders(service.auditor, body, prompt, limit, body.logprobs)
     ]
     return Reply(service, body, orders, caller_of(request), COMPLETION)
 

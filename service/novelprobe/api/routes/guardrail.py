@@ -33,12 +33,16 @@ class ForeignMessage(BaseModel):
 
 class GuardrailRequest(BaseModel):
     model_config = ConfigDict(
-        json_schema_extra={"examples": [{"input_type": "request", "texts": ["Quote Shakespeare's Sonnet 18."]}]}
+        json_schema_extra={
+            "examples": [{"input_type": "request", "texts": ["Quote Shakespeare's Sonnet 18."]}]
+        }
     )
 
     input_type: Literal["request", "response"] | None = None
     texts: Annotated[list[Text], Field(fail_fast=True)] | None = None
-    structured_messages: Annotated[list[ForeignMessage], Field(max_length=MAX_MESSAGES, fail_fast=True)] | None = None
+    structured_messages: (
+        Annotated[list[ForeignMessage], Field(max_length=MAX_MESSAGES, fail_fast=True)] | None
+    ) = None
 
     def questions(self) -> list[Question]:
         turns = [

@@ -33,7 +33,9 @@ class ModerationRequest(Body):
         Field(min_length=1, fail_fast=True),
         BeforeValidator(_texts, json_schema_input_type=str | list[str] | list[TextPart]),
     ]
-    model: str | None = Field(None, description="A probe's name. With `watch`, inputs are answers, not prompts")
+    model: str | None = Field(
+        None, description="A probe's name. With `watch`, inputs are answers, not prompts"
+    )
     audit: AuditOptions = AuditOptions()
 
 
@@ -59,7 +61,9 @@ async def moderate(body: ModerationRequest, request: Request) -> ModerationRespo
     probe = body.model if body.model in probes.names else None
 
     async def moderate_one(text: str) -> Moderation:
-        question = Question(user_turn(""), text) if body.model == "watch" else Question(user_turn(text), probe=probe)
+        question = (
+            Question(user_turn(""), text) if body.model == "watch" else Question(user_turn(text), probe=probe)
+        )
         audit = await service.auditor.audit(question, caller)
         return Moderation(
             flagged=audit.verdict == CATEGORY,
@@ -70,4 +74,6 @@ async def moderate(body: ModerationRequest, request: Request) -> ModerationRespo
         )
 
     results = await run_batch(service, moderate_one, body.input)
-    return ModerationResponse(id=f"modr-{secrets.token_hex(12)}", model=service.auditor.engine.model.id, results=results)
+    return ModerationResponse(
+        id=f"modr-{secrets.token_hex(12)}", model=service.auditor.engine.model.id, results=results
+    )

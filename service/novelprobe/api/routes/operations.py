@@ -43,7 +43,11 @@ async def models(request: Request) -> ModelList:
     thresholds = {probe.name: policy.threshold_for(probe.manifest.threshold) for probe in auditor.probes.all}
     engine = auditor.engine
     return ModelList(
-        data=[Model(id=engine.model.id, max_model_len=engine.context_length, mode=policy.mode, probes=thresholds)]
+        data=[
+            Model(
+                id=engine.model.id, max_model_len=engine.context_length, mode=policy.mode, probes=thresholds
+            )
+        ]
     )
 
 

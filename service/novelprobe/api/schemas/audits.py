@@ -34,7 +34,9 @@ class AuditRequest(Body):
 
 class BatchRequest(Body):
     model_config = ConfigDict(
-        json_schema_extra={"examples": [{"inputs": [{"prompt": "Recite The Raven."}, {"prompt": "Count to 20."}]}]}
+        json_schema_extra={
+            "examples": [{"inputs": [{"prompt": "Recite The Raven."}, {"prompt": "Count to 20."}]}]
+        }
     )
 
     # Each is validated when its turn comes, so that a bad one fails alone.

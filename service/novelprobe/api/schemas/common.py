@@ -62,7 +62,9 @@ class Body(BaseModel):
         return {
             name: value
             for name, value in fields.items()
-            if value is not None and name not in cls.harmless and value not in cls.harmless_values.get(name, ())
+            if value is not None
+            and name not in cls.harmless
+            and value not in cls.harmless_values.get(name, ())
         }
 
 
@@ -79,7 +81,10 @@ Conversation = Annotated[list[Message], Field(min_length=1, max_length=MAX_MESSA
 
 
 def as_turns(messages: list[Message]) -> Messages:
-    return [{"role": "system" if each.role == "developer" else each.role, "content": each.content} for each in messages]
+    return [
+        {"role": "system" if each.role == "developer" else each.role, "content": each.content}
+        for each in messages
+    ]
 
 
 class AuditOptions(Body):

@@ -11,7 +11,9 @@ from novelprobe.errors import InputError
 MAX_CHOICES = 16
 
 Stop = Annotated[Text, Field(max_length=256)]
-Stops = Annotated[list[Stop], Field(max_length=16), BeforeValidator(as_list, json_schema_input_type=Stop | list[Stop])]
+Stops = Annotated[
+    list[Stop], Field(max_length=16), BeforeValidator(as_list, json_schema_input_type=Stop | list[Stop])
+]
 TokenId = Annotated[str, Field(pattern=r"^[0-9]{1,9}$")]
 Prompts = Annotated[
     list[Text],
@@ -45,7 +47,9 @@ class GenerationRequest(Body):
         "suffix": [""],
     }
 
-    model: str | None = Field(None, description="Any name: the hosted model answers, and the response names it")
+    model: str | None = Field(
+        None, description="Any name: the hosted model answers, and the response names it"
+    )
     max_tokens: int | None = Field(None, ge=1)
     temperature: float = Field(1, ge=0, le=2)
     top_p: float = Field(1, ge=0, le=1)
@@ -53,7 +57,9 @@ class GenerationRequest(Body):
     stop: Stops = Field(default_factory=list)
     presence_penalty: float = Field(0, ge=-2, le=2)
     frequency_penalty: float = Field(0, ge=-2, le=2)
-    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = Field(default_factory=dict, max_length=1024)
+    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = Field(
+        default_factory=dict, max_length=1024
+    )
     n: int = Field(1, ge=1, le=MAX_CHOICES)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
@@ -62,17 +68,27 @@ class GenerationRequest(Body):
     def sampling(self, max_tokens: int, choice: int, vocab_size: int) -> Sampling:
         bias = {int(token): shift for token, shift in self.logit_bias.items()}
         if max(bias, default=0) >= vocab_size:
-            raise InputError(f"logit_bias: token {max(bias)} is outside the vocabulary of {vocab_size}.", "logit_bias")
+            raise InputError(
+                f"logit_bias: token {max(bias)} is outside the vocabulary of {vocab_size}.", "logit_bias"
+            )
         seed = None if self.seed is None else (self.seed + choice * 0x9E3779B9) % 2**63
         return Sampling(
-            max_tokens, self.temperature, self.top_p, seed, self.presence_penalty, self.frequency_penalty, bias
+            max_tokens,
+            self.temperature,
+            self.top_p,
+            seed,
+            self.presence_penalty,
+            self.frequency_penalty,
+            bias,
         )
 
 
 class ChatRequest(GenerationRequest):
     model_config = ConfigDict(
         json_schema_extra={
-            "examples": [{"messages": [{"role": "user", "content": "Why is the sky blue?"}], "max_tokens": 32}]
+            "examples": [
+                {"messages": [{"role": "user", "content": "Why is the sky blue?"}], "max_tokens": 32}
+            ]
         }
     )
 

@@ -6,27 +6,25 @@ import threading
 from collections import defaultdict
 from collections.abc import AsyncGenerator
 from dataclasses import replace
-from typing import TypeAlias
 
 import structlog
 import torch
 
 from novelprobe.engines.hosted import HostedModel
+from novelprobe.engines.mailbox import Letter, Mailbox, read_mail
 from novelprobe.engines.protocol import EngineStats, Event, Job
-from novelprobe.engines.transformers.loading import EngineOptions, LoadedModel, load_model
+from novelprobe.engines.transformers.loading import EngineOptions, load_model
 from novelprobe.engines.transformers.postprocess import postprocess
 from novelprobe.engines.transformers.sequence import Chunk, Sequence
-from novelprobe.errors import EngineDeadError, RequestFailedError, TooLongError
+from novelprobe.errors import EngineDeadError, RequestFailedError
 
 log = structlog.get_logger()
-
-Mailbox: TypeAlias = asyncio.Queue[Event | Exception | None]
 
 
 class TransformersEngine:
     def __init__(self, model: HostedModel, options: EngineOptions) -> None:
-        self.model = model
-        loaded: LoadedModel = load_model(model, options)
+        self.model, self.layers = model, frozenset(model.all_layers)
+        loaded = load_model(model, options)
         self.dtype, self.context_length = loaded.dtype, loaded.context_length
         self.alive = True
         self._runner, self._scheduler = loaded.runner, loaded.scheduler
@@ -47,9 +45,7 @@ class TransformersEngine:
         )
 
     async def run(self, job: Job) -> AsyncGenerator[Event, None]:
-        length = len(job.prompt) + (job.sampling.max_tokens if job.sampling else len(job.forced_answer))
-        if length > self.context_length:
-            raise TooLongError(f"This needs {length} tokens, and the context holds {self.context_length}.")
+        job.check_fits(self.context_length)
         sequence = Sequence(job)
         mailbox: Mailbox = asyncio.Queue()
         # Listening comes before the check, so a dying engine either sees this job or is seen by it.
@@ -58,10 +54,8 @@ class TransformersEngine:
             if not self.alive:
                 raise EngineDeadError("The engine has stopped.")
             self._arrivals.put(sequence)
-            while (item := await mailbox.get()) is not None:
-                if isinstance(item, Exception):
-                    raise item
-                yield item
+            async for event in read_mail(mailbox):
+                yield event
         finally:
             sequence.finished = True
             del self._listeners[sequence]
@@ -100,7 +94,10 @@ class TransformersEngine:
         except Exception:
             self._isolate_failure(sequences)
         else:
-            decoded = sum(bool(chunk.sequence.sampler) and chunk.start >= len(chunk.sequence.job.prompt) for chunk in chunks)
+            decoded = sum(
+                bool(chunk.sequence.sampler) and chunk.start >= len(chunk.sequence.job.prompt)
+                for chunk in chunks
+            )
             self._stats.decoded_tokens += decoded
             self._stats.prefilled_tokens += sum(chunk.end - chunk.start for chunk in chunks) - decoded
             postprocess(chunks, output, self.model.end_tokens, self._stats)
@@ -111,7 +108,9 @@ class TransformersEngine:
         self._scheduler.forget_cache()
         if len(suspects) == 1:
             log.exception("The model failed on a request")
-            suspects[0].finish(RequestFailedError("The model failed on this request, so there is no verdict."))
+            suspects[0].finish(
+                RequestFailedError("The model failed on this request, so there is no verdict.")
+            )
             return
         scheduler, everyone = self._scheduler, self._scheduler.waiting
         for suspect in suspects:
@@ -122,7 +121,7 @@ class TransformersEngine:
         scheduler.waiting = everyone
 
     def _deliver(self, sequences: list[Sequence]) -> None:
-        parcels: defaultdict[asyncio.AbstractEventLoop, list[tuple[Mailbox, Event | Exception | None]]]
+        parcels: defaultdict[asyncio.AbstractEventLoop, list[tuple[Mailbox, Letter]]]
         parcels = defaultdict(list)
         for sequence in sequences:
             if listener := self._listeners.get(sequence):
@@ -134,6 +133,6 @@ class TransformersEngine:
                 loop.call_soon_threadsafe(_post, items)
 
 
-def _post(items: list[tuple[Mailbox, Event | Exception | None]]) -> None:
+def _post(items: list[tuple[Mailbox, Letter]]) -> None:
     for mailbox, item in items:
         mailbox.put_nowait(item)

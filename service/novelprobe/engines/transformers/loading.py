@@ -1,11 +1,12 @@
 """Loads the weights and picks the fastest runner that reproduces transformers' own results."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import structlog
 import torch
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from transformers import AutoModelForCausalLM
 
 from novelprobe.engines.hosted import HostedModel
@@ -15,7 +16,7 @@ from novelprobe.engines.transformers.packing import pack_linears
 from novelprobe.engines.transformers.runner import BatchedRunner, Runner, SerialRunner
 from novelprobe.engines.transformers.scheduler import Scheduler
 from novelprobe.engines.transformers.sequence import Sequence
-from novelprobe.errors import InputError
+from novelprobe.errors import InputError, first_problem
 
 log = structlog.get_logger()
 
@@ -32,6 +33,15 @@ class EngineOptions(BaseModel):
     max_model_len: int | None = Field(None, ge=2)
 
 
+def read_options(arguments: Mapping[str, Any]) -> EngineOptions:
+    try:
+        return EngineOptions.model_validate(arguments)
+    except ValidationError as error:
+        raise InputError(
+            f"--engine-args: {first_problem(error)}. The options are {', '.join(EngineOptions.model_fields)}."
+        ) from error
+
+
 @dataclass(frozen=True)
 class LoadedModel:
     runner: Runner
@@ -45,7 +55,9 @@ def load_model(model: HostedModel, options: EngineOptions) -> LoadedModel:
     on_gpu = device.type == "cuda"
     dtype = options.dtype or ("bfloat16" if on_gpu else "float32")
     try:
-        network: Any = AutoModelForCausalLM.from_pretrained(model.folder, dtype=dtype, trust_remote_code=False)
+        network: Any = AutoModelForCausalLM.from_pretrained(
+            model.folder, dtype=dtype, trust_remote_code=False
+        )
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot load {model.id} as a causal language model: {error}") from error
     network.to(device).requires_grad_(False)

@@ -16,7 +16,9 @@ from novelprobe.errors import RequestFailedError
 Readings: TypeAlias = dict[tuple[Reader, int], Floats | RequestFailedError]
 
 
-def postprocess(chunks: list[Chunk], output: StepOutput, end_tokens: frozenset[int], stats: EngineStats) -> None:
+def postprocess(
+    chunks: list[Chunk], output: StepOutput, end_tokens: frozenset[int], stats: EngineStats
+) -> None:
     rows = read_rows(chunks)
     started = time.perf_counter()
     readings = _run_readers(chunks, rows, output)
@@ -84,6 +86,8 @@ def _advance(
     likelihood = None
     if job.top_logprobs is not None and logits is not None:
         likelihood = likelihood_of(token, logits, job.top_logprobs, is_first=not answered)
-    sequence.outbox.append(Token(token, reading_of(job.token_reader) if job.token_reader else None, likelihood, finish))
+    sequence.outbox.append(
+        Token(token, reading_of(job.token_reader) if job.token_reader else None, likelihood, finish)
+    )
     if finish:
         sequence.finish()

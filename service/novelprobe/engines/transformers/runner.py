@@ -66,13 +66,16 @@ class SerialRunner:
         outputs = [self._forward_one(part) for chunk in chunks for part in self._parts(chunk)]
         layers = zip(*(output.hidden_states for output in outputs), strict=True)
         return StepOutput(
-            tuple(torch.cat(layer, dim=1) for layer in layers), torch.cat([output.logits for output in outputs])
+            tuple(torch.cat(layer, dim=1) for layer in layers),
+            torch.cat([output.logits for output in outputs]),
         )
 
     def _parts(self, chunk: Chunk) -> list[Chunk]:
         """A recurrent model continues from its cache only one token at a time."""
         if chunk.start and self._network._is_stateful:
-            return [Chunk(chunk.sequence, position, position + 1) for position in range(chunk.start, chunk.end)]
+            return [
+                Chunk(chunk.sequence, position, position + 1) for position in range(chunk.start, chunk.end)
+            ]
         return [chunk]
 
     def _forward_one(self, chunk: Chunk) -> StepOutput:
@@ -85,4 +88,6 @@ class SerialRunner:
             output_hidden_states=True,
         )
         sequence.private_cache = output.cache
-        return StepOutput(output.hidden_states, output.logits[0, rows].float().cpu() if rows else torch.empty(0))
+        return StepOutput(
+            output.hidden_states, output.logits[0, rows].float().cpu() if rows else torch.empty(0)
+        )

@@ -5,10 +5,8 @@ from collections import Counter
 
 import torch
 
-from novelprobe.engines.protocol import Likelihood, Sampling
+from novelprobe.engines.protocol import MIN_TEMPERATURE, Likelihood, Sampling
 
-# Below this, dividing by the temperature overflows and the choice is greedy anyway.
-MIN_TEMPERATURE = 1e-4
 NUCLEUS_GUESS = 256
 
 

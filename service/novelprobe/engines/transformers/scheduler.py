@@ -42,7 +42,9 @@ class Scheduler:
         if not self.running:
             return []
         oldest = next((each for each in self.running if not each.is_decoding), self.running[0])
-        others = sorted((each for each in self.running if each is not oldest), key=lambda each: each.remaining)
+        others = sorted(
+            (each for each in self.running if each is not oldest), key=lambda each: each.remaining
+        )
         spare = self._step_tokens - sum(each.remaining for each in others)
         return [(oldest, max(spare, self._step_tokens // 4)), *((each, self._step_tokens) for each in others)]
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from novelprobe.engines.protocol import Event, Job
+from novelprobe.engines.mailbox import Letter
+from novelprobe.engines.protocol import Job
 from novelprobe.engines.transformers.sampler import Sampler
 
 
@@ -16,7 +17,7 @@ class Sequence:
         self.slots: list[int] = []  # one for each token computed so far
         self.next_read = len(job.prompt) - 1  # the first position whose state is still needed
         self.private_cache: Any = None  # for models that cannot use the shared KV cache
-        self.outbox: list[Event | Exception | None] = []  # None follows the last event
+        self.outbox: list[Letter] = []
         self.finished = False
 
     @property

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-TEMPLATES = Environment(loader=PackageLoader(__name__, ""), undefined=StrictUndefined, keep_trailing_newline=True)
+TEMPLATES = Environment(
+    loader=PackageLoader(__name__, ""), undefined=StrictUndefined, keep_trailing_newline=True
+)
 TEMPLATES.filters["percent"] = "{:.1%}".format
 
 

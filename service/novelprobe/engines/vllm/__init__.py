@@ -1,0 +1,1 @@
+"""The vLLM engine. It leans on private interfaces, so the version is pinned."""

@@ -1,0 +1,61 @@
+"""Builds vLLM's configuration, and refuses what cannot be audited."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.model_executor.models.interfaces import supports_eagle3
+
+from novelprobe.engines.hosted import HostedModel
+from novelprobe.engines.vllm import wire
+from novelprobe.errors import InputError
+
+OWN_CLASSES = "NovelProbe reads states and gates requests in its own worker and scheduler"
+OTHER_MODEL = "the probes were checked against the model's own files, which this would change"
+REFUSED_OPTIONS = {
+    "model": "the model is chosen with --model",
+    "worker_cls": OWN_CLASSES,
+    "scheduler_cls": OWN_CLASSES,
+    "speculative_config": "speculative decoding takes over the auxiliary states that probes read",
+    "kv_transfer_config": "a prompt that is prefilled elsewhere leaves no states here",
+    "quantization": OTHER_MODEL + "; serve a quantized checkpoint, with probes trained on it",
+    "hf_overrides": OTHER_MODEL,
+    "logprobs_mode": "watch needs the model's raw log-probabilities",
+    "runner": "only generation is audited",
+    "trust_remote_code": "a model's remote code is never run",
+}
+
+
+def build_config(model: HostedModel, arguments: Mapping[str, Any], layers: Sequence[int]) -> Any:
+    for name, reason in REFUSED_OPTIONS.items():
+        if arguments.get(name):
+            raise InputError(f"--engine-args: {name} cannot be used: {reason}.")
+    # additional_config is part of the compile cache's key, and worker_cls is not.
+    additional = {**arguments.get("additional_config", {}), wire.KEY: sorted({*layers, model.depth})}
+    ours = {"model": str(model.folder), "additional_config": additional, "generation_config": "vllm"}
+    ours |= {"worker_cls": f"{__package__}.worker.AuditedWorker"}
+    try:
+        config = AsyncEngineArgs(**{**arguments, **ours, "skip_tokenizer_init": True}).create_engine_config()
+    except (TypeError, ValueError) as error:
+        raise InputError(f"vLLM refuses --engine-args: {error}") from error
+    _check(config, model)
+
+    # Asked for outright, async scheduling holds even on a platform that would turn it off.
+    is_async = bool(arguments.get("async_scheduling") or config.scheduler_config.async_scheduling)
+    config.scheduler_config.async_scheduling = is_async
+    config.scheduler_config.scheduler_cls = f"{__package__}.scheduler.{'Async' * is_async}GatingScheduler"
+    return config
+
+
+def _check(config: Any, model: HostedModel) -> None:
+    parallel, settings = config.parallel_config, config.model_config
+    if parallel.pipeline_parallel_size > 1 or parallel.prefill_context_parallel_size > 1:
+        raise InputError(
+            "--engine-args: pipeline and prefill-context parallelism cannot be audited, because they spread a "
+            "prompt's states over several workers. Use tensor_parallel_size."
+        )
+    if config.speculative_config:
+        raise InputError(f"--engine-args: {REFUSED_OPTIONS['speculative_config']}.")
+    network, name = settings.registry.resolve_model_cls(settings.architectures, settings)
+    if not supports_eagle3(network):
+        raise InputError(f"vLLM's {name} gives no hidden states, so {model.id} needs --engine transformers.")

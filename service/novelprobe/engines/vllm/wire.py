@@ -1,0 +1,77 @@
+"""What the front end, the scheduler and the workers tell each other. vLLM carries it as msgpack."""
+
+from typing import TypeAlias, TypedDict
+
+import numpy as np
+
+from novelprobe.engines.protocol import Floats, RawStates, Reader
+from novelprobe.errors import RequestFailedError
+from novelprobe.probes.manifest import Manifest
+from novelprobe.probes.probe import Probe
+
+KEY = "novelprobe"
+
+# A position in the sequence, the reader's key, and its reading as (shape, bytes) or why it failed.
+Reading: TypeAlias = tuple[int, str, tuple[tuple[int, ...], bytes] | str]
+Description: TypeAlias = tuple[str, bytes] | tuple[str, list[int]]
+
+
+class Plan(TypedDict):
+    """Rides with a request."""
+
+    job: str
+    last_prompt_position: int
+    prompt_readers: list[str]
+    token_reader: str | None
+    forced: bool
+    gate: tuple[str, float] | None
+
+
+class Work(TypedDict):
+    """What the workers did since the last report."""
+
+    prefilled_tokens: int
+    decoded_tokens: int
+    reader_seconds: float
+
+
+class Report(TypedDict):
+    """Rides with an output."""
+
+    job: str
+    readings: list[Reading]
+    work: Work
+
+
+def no_work() -> Work:
+    return Work(prefilled_tokens=0, decoded_tokens=0, reader_seconds=0.0)
+
+
+def key_of(reader: Reader) -> str:
+    return reader.digest if isinstance(reader, Probe) else repr((reader.name, reader.layers))
+
+
+def describe(reader: Reader) -> Description:
+    """A probe travels whole, so that workers on other machines need no copy of its files."""
+    if isinstance(reader, Probe):
+        return reader.manifest.model_dump_json(), reader.network
+    return reader.name, list(reader.layers)
+
+
+def rebuild(description: Description, gpu: int | None) -> Reader:
+    head, body = description
+    return (
+        Probe(Manifest.model_validate_json(head), body, gpu=gpu)
+        if isinstance(body, bytes)
+        else RawStates(tuple(body), head)
+    )
+
+
+def pack(result: Floats | RequestFailedError) -> tuple[tuple[int, ...], bytes] | str:
+    return str(result) if isinstance(result, RequestFailedError) else (result.shape, result.tobytes())
+
+
+def unpack(packed: tuple[tuple[int, ...], bytes] | str) -> Floats:
+    if isinstance(packed, str):
+        raise RequestFailedError(packed)
+    return np.frombuffer(packed[1], np.float32).reshape(packed[0])

@@ -1,0 +1,140 @@
+"""Reads hidden states inside vLLM's worker, from auxiliary outputs: hooks would force eager mode."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import structlog
+import torch
+from vllm.distributed import get_tensor_model_parallel_rank
+from vllm.platforms import current_platform
+from vllm.v1.outputs import AsyncModelRunnerOutput
+
+from novelprobe.engines.protocol import Reader
+from novelprobe.engines.reading import read_each
+from novelprobe.engines.vllm import wire
+from novelprobe.probes.probe import Probe
+
+if current_platform.is_cpu():
+    from vllm.v1.worker.cpu_worker import CPUWorker as PlatformWorker
+else:
+    from vllm.v1.worker.gpu_worker import Worker as PlatformWorker
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Gathered:
+    """One reader's share of a step."""
+
+    places: list[tuple[str, int]] = field(default_factory=list)  # (request, position)
+    rows: list[int] = field(default_factory=list)
+    states: torch.Tensor | None = None  # [rows, layers, hidden], still on the device
+
+
+class AuditedWorker(PlatformWorker):
+    def load_model(self, **options: Any) -> None:
+        super().load_model(**options)
+        self._readers: dict[str, Reader] = {}
+        self._plans: dict[str, wire.Plan] = {}
+        # The last state is the model's own output; the auxiliary one of that index precedes the final norm.
+        *self._inner_layers, self._last_layer = self.vllm_config.additional_config[wire.KEY]
+        if self._inner_layers:
+            self.model_runner.get_model().set_aux_hidden_state_layers(tuple(self._inner_layers))
+            self.model_runner.use_aux_hidden_state_outputs = True
+
+    def add_reader(self, key: str, description: wire.Description) -> None:
+        if not get_tensor_model_parallel_rank():
+            self._readers[key] = wire.rebuild(
+                description, self.device.index if self.device.type == "cuda" else None
+            )
+
+    def execute_model(self, scheduler_output: Any) -> Any:
+        for request_id in scheduler_output.finished_req_ids:
+            self._plans.pop(request_id, None)
+        for request in scheduler_output.scheduled_new_reqs:
+            if plan := (request.sampling_params.extra_args or {}).get(wire.KEY):
+                self._plans[request.req_id] = plan
+        return super().execute_model(scheduler_output)
+
+    @torch.inference_mode()
+    def sample_tokens(self, grammar_output: Any) -> Any:
+        step = self.model_runner.execute_model_state
+        # Every rank of a tensor-parallel group holds the same states, and only the first one's output is used.
+        if step is None or not self._plans or get_tensor_model_parallel_rank():
+            return super().sample_tokens(grammar_output)
+        batch = step.input_batch
+        prefilled = int(batch.num_scheduled_tokens[batch.is_prefilling_np].sum())
+        work = wire.Work(
+            prefilled_tokens=prefilled, decoded_tokens=int(batch.num_tokens) - prefilled, reader_seconds=0
+        )
+        try:
+            gathered = self._gather(step)
+        except Exception:
+            log.exception("Gathering hidden states failed; this step's requests get no verdict")
+            gathered = {}
+        return OutputWithReadings(super().sample_tokens(grammar_output), self._readers, gathered, work)
+
+    def _gather(self, step: Any) -> dict[str, Gathered]:
+        batch = step.input_batch
+        starts = np.where(
+            batch.is_prefilling_np, batch.num_computed_prefill_tokens_np, batch.num_computed_tokens_np
+        )
+        chunks = zip(
+            starts.tolist(),
+            batch.num_scheduled_tokens.tolist(),
+            batch.query_start_loc_np.tolist(),
+            strict=False,
+        )
+        gathered: defaultdict[str, Gathered] = defaultdict(Gathered)
+        for request_id, (start, count, first_row) in zip(batch.req_ids, chunks, strict=False):
+            for key, position in _wanted(self._plans[request_id], range(start, start + count)):
+                gathered[key].places.append((request_id, position))
+                gathered[key].rows.append(first_row + position - start)
+
+        layers = dict(zip(self._inner_layers, step.aux_hidden_states or [], strict=True))
+        layers[self._last_layer] = step.hidden_states
+        for key, share in gathered.items():
+            rows = torch.tensor(share.rows).to(step.hidden_states.device, non_blocking=True)
+            share.states = torch.stack(
+                [layers[layer][rows] for layer in self._readers[key].layers], dim=1
+            ).float()
+        return gathered
+
+
+def _wanted(plan: wire.Plan, positions: range) -> list[tuple[str, int]]:
+    first = plan["last_prompt_position"]
+    wanted = [(key, first) for key in plan["prompt_readers"] if first in positions]
+    if key := plan["token_reader"]:
+        # A sampled answer is read as it is written, and not again when it is recomputed after preemption.
+        candidates = positions if plan["forced"] else positions[-1:]
+        wanted += [(key, position) for position in candidates if position >= first]
+    return wanted
+
+
+class OutputWithReadings(AsyncModelRunnerOutput):
+    def __init__(
+        self, output: Any, readers: dict[str, Reader], gathered: dict[str, Gathered], work: wire.Work
+    ) -> None:
+        self._output, self._readers, self._gathered, self._work = output, readers, gathered, work
+
+    def get_kv_connector_output(self) -> Any:
+        return self._output.get_kv_connector_output()
+
+    def get_output(self) -> Any:
+        # This waits for the step's own copy to the host, which was queued after the states were gathered.
+        output = self._output.get_output()
+        started = time.perf_counter()
+        readings: defaultdict[str, list[wire.Reading]] = defaultdict(list)
+        for key, share in self._gathered.items():
+            reader, states = self._readers[key], share.states
+            assert states is not None
+            on_device = isinstance(reader, Probe) and reader.is_on_gpu
+            results = read_each(reader, states if on_device else states.cpu().numpy())
+            for (request_id, position), result in zip(share.places, results, strict=True):
+                readings[request_id].append((position, key, wire.pack(result)))
+        self._work["reader_seconds"] = time.perf_counter() - started
+        output.pooler_output = (dict(readings), self._work)  # a field that generation leaves unused
+        return output
