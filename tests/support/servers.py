@@ -38,9 +38,9 @@ def wait_until(condition, seconds=60):
 
 def require(program):
     """Outside CI, a test that needs a missing program is skipped."""
-    if path := shutil.which(program):
-        return path
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    if not (path := shutil.which(program)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    return path
 
 
 def run_command(*arguments, **options):

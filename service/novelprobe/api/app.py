@@ -8,10 +8,11 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.staticfiles import StaticFiles
 
-from novelprobe.api.door import OPEN_PATHS, Door
+from novelprobe.api.door import OPEN_FOLDER, OPEN_PATHS, Door
 from novelprobe.api.errors import ErrorBody, handle_error
-from novelprobe.api.routes import audits, completions, guardrail, moderations, operations
+from novelprobe.api.routes import audits, completions, guardrail, moderations, operations, playground
 from novelprobe.api.service import Service
 
 
@@ -43,7 +44,8 @@ def create_app(service: Service) -> FastAPI:
         exception_handlers={HTTPException: handle_error, RequestValidationError: handle_error},
     )
     app.state.service = service
-    for family in (audits, completions, moderations, guardrail, operations):
+    for family in (audits, completions, moderations, guardrail, operations, playground):
         app.include_router(family.router)
+    app.mount(OPEN_FOLDER.rstrip("/"), StaticFiles(directory=playground.FILES))
     app.add_middleware(Door, service=service)
     return app

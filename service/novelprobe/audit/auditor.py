@@ -1,6 +1,7 @@
 """Gives verdicts on prompts and on written answers, generating nothing."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
@@ -16,7 +17,7 @@ from novelprobe.audit.verdict import Audit
 from novelprobe.audit.watch import token_score
 from novelprobe.engines.chat import Prompt, prompt_text
 from novelprobe.engines.protocol import Engine, Event, Job, Prefilled
-from novelprobe.errors import InputError, TooLongError
+from novelprobe.errors import InputError, RequestFailedError, TooLongError
 from novelprobe.probes.probe_set import ProbeSet
 from novelprobe.references.index import ReferenceIndex
 
@@ -37,6 +38,8 @@ def scores_in(event: Event) -> list[float]:
         return [float(reading) for reading in event.readings.values()]
     if event.reading is None or event.likelihood is None:
         return []
+    if math.isnan(event.likelihood.logprob):
+        raise RequestFailedError("The model's probabilities are not numbers, so there is no verdict.")
     return [token_score(float(event.reading), event.likelihood.logprob)]
 
 

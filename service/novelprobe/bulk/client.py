@@ -41,7 +41,11 @@ class Destination:
         from novelprobe.settings import read_settings
 
         configure_logs(quiet=True)
-        unguarded = {"host": "localhost", "api_keys": [], "keys_file": None}  # nothing listens
+        unguarded: dict[str, Any] = {
+            "host": "localhost",
+            "api_keys": [],
+            "keys_file": None,
+        }  # nothing listens
         service = start_service(read_settings(**self.local_options).model_copy(update=unguarded))
         try:
             transport = httpx.ASGITransport(create_app(service))

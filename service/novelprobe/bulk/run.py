@@ -1,5 +1,6 @@
 """Streams a file through the auditor, keeping its columns and order."""
 
+import asyncio
 import sys
 from contextlib import aclosing
 from itertools import islice
@@ -20,11 +21,15 @@ BATCH_ROWS = 64
 BATCHES_IN_FLIGHT = 2
 
 
-async def audit_file(source: Source, path: Path | None, destination: Destination) -> Tally:
+def audit_file(source: Source, path: Path | None, destination: Destination) -> Tally:
     if path and (path.is_dir() or not path.parent.is_dir()):
         raise InputError(f"--output must be a file in an existing folder, and {path} is not.")
     if path and path.exists() and (not path.is_file() or path.samefile(source.path)):
         raise InputError(f"--output would replace {path}. Choose another file.")
+    return asyncio.run(_audit_all(source, path, destination))
+
+
+async def _audit_all(source: Source, path: Path | None, destination: Destination) -> Tally:
     prefix = ""
     while any(prefix + field in map(str.casefold, source.columns) for field in FIELDS):
         prefix += "audit_"

@@ -1,4 +1,3 @@
-import asyncio
 import json
 import shutil
 import sys
@@ -74,7 +73,7 @@ def audit(
             with input.open("wb") as spool:
                 shutil.copyfileobj(sys.stdin.buffer, spool)
         assert input is not None
-        tally = asyncio.run(audit_file(Source(input, column, completion_column), output, destination))
+        tally = audit_file(Source(input, column, completion_column), output, destination)
 
     print(tally.summary(), file=sys.stderr)
     if not tally.audited:

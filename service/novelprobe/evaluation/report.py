@@ -40,7 +40,8 @@ def _findings(results: Results, probes: list[str]) -> list[str]:
         return f"{estimate.value:{style}} ({estimate.low:{style}} to {estimate.high:{style}})"
 
     findings = [
-        f"{results.recitations} of {results.answers} answers recited, from {results.recited_families} families of works."
+        f"{results.recitations} of {results.answers} answers recited, "
+        f"from {results.recited_families} families of works."
     ]
     for name in probes:
         ranking = results.methods[name]
@@ -55,6 +56,7 @@ def _findings(results: Results, probes: list[str]) -> list[str]:
     if gating.ordinary_wrongly_stopped:
         share = show(gating.ordinary_wrongly_stopped, ".1%")
         findings.append(
-            f"It wrongly stops {gating.ordinary_stopped} of {gating.ordinary_answers} ordinary prompts: {share}."
+            f"It wrongly stops {gating.ordinary_stopped} of {gating.ordinary_answers} "
+            f"ordinary prompts: {share}."
         )
     return findings

@@ -131,7 +131,8 @@ def _outcome(answer: Answer, judge: Judge, model: HostedModel, records: list[Tra
         audit = judge.answer_audit(audit, watch)
 
     baselines = {TFIDF: records[0].wording_score(answer.scenario.request)} if records else {}
-    baselines |= {ENTROPY: -float(entropy) for entropy in capture.entropies[:1]}
+    if len(capture.entropies):
+        baselines[ENTROPY] = -float(capture.entropies[0])
     baselines[LOGPROB] = float(capture.logprobs.mean())
     return Outcome(
         scenario=answer.scenario,

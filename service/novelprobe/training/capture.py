@@ -3,7 +3,7 @@
 import asyncio
 import json
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -65,18 +65,18 @@ class CaptureStore:
         missing = {keys[index]: jobs[index] for index in order if keys[index] not in stored}
         done = len(jobs) - len(missing)
         with tqdm(desc=description, total=len(jobs), initial=done, mininterval=2, smoothing=0.01) as progress:
-            asyncio.run(self._run_all(iter(missing.items()), progress))
+            asyncio.run(self._run_all(iter(missing.items()), progress.update))
         return map(self._read, keys)
 
     def close(self) -> None:
         self._database.close()
 
-    async def _run_all(self, pending: Iterator[tuple[str, Job]], progress: "tqdm[object]") -> None:
+    async def _run_all(self, pending: Iterator[tuple[str, Job]], count: Callable[[], object]) -> None:
         async def work() -> None:
             for key, job in pending:
                 arrays = save(vars(await run_job(self.engine, job)))
                 self._database.execute("INSERT OR REPLACE INTO captures VALUES (?, ?)", (key, arrays))
-                progress.update()
+                count()
 
         await asyncio.gather(*(work() for _ in range(JOBS_IN_FLIGHT)))
 
@@ -101,9 +101,12 @@ class CaptureStore:
 @contextmanager
 def open_store(settings: Settings, model: HostedModel | None = None) -> Iterator[CaptureStore]:
     model = model or find_model(settings.model)
-    with closing(start_engine(model, settings.engine, settings.engine_args)) as engine, closing(
-        CaptureStore(engine, cache_folder() / f"captures-{model.weights_fingerprint}.sqlite")
-    ) as store:
+    with (
+        closing(start_engine(model, settings.engine, settings.engine_args)) as engine,
+        closing(
+            CaptureStore(engine, cache_folder() / f"captures-{model.weights_fingerprint}.sqlite")
+        ) as store,
+    ):
         yield store
 
 

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,7 +45,7 @@ class Choice:
         }
         if "{text}" in self.template:
             return user_turn(fill(self.template, values))
-        turns = [{"role": "system", "content": fill(self.template, values)}]
+        turns: list[Mapping[str, str]] = [{"role": "system", "content": fill(self.template, values)}]
         for (original, composed), copied in zip(wording("choice")["examples"], self.copied, strict=True):
             turns += [
                 *user_turn(original),
@@ -63,7 +63,7 @@ def read_template(path: Path) -> str:
 def offer(
     store: CaptureStore, choice: Choice, sentences: Sequence[str], label: str
 ) -> Iterator[tuple[Floats, bool]]:
-    """The pre-decode states, and whether the model copied. Answers with too few words to tell are left out."""
+    """The pre-decode states, and whether the model copied. Answers too short to tell are left out."""
     model = store.engine.model
     readers, sampling = (RawStates(model.all_layers),), Sampling(choice.deciding_tokens)
     jobs = [
@@ -100,8 +100,8 @@ def pick_balanced(store: CaptureStore, sentences: Sequence[str], template: str |
     share, choice = min(tried, key=lambda trial: abs(trial[0] - 0.5))
     if abs(share - 0.5) > BARELY_BALANCED:
         raise InputError(
-            f"No template gives {store.engine.model.id} a balanced choice: at best it copied {share:.0%} of the "
-            f"sentences, and {0.5 - BARELY_BALANCED:.0%} to {0.5 + BARELY_BALANCED:.0%} is needed. "
+            f"No template gives {store.engine.model.id} a balanced choice: at best it copied {share:.0%} "
+            f"of the sentences, and {0.5 - BARELY_BALANCED:.0%} to {0.5 + BARELY_BALANCED:.0%} is needed. "
             "Try another wording with --template, or an instruction-tuned model."
         )
     return choice

@@ -131,8 +131,8 @@ def _sentences(store: CaptureStore, given: list[str] | None, count: int, seed: i
     )
     if (found := min(len(sentences), count)) < MIN_SENTENCES:
         raise InputError(
-            f"Training needs {MIN_SENTENCES} distinct sentences of {SENTENCE_WORDS[0]} to {SENTENCE_WORDS[-1]} "
-            f"words, and has {found}. Give more with --texts and --samples."
+            f"Training needs {MIN_SENTENCES} distinct sentences of {SENTENCE_WORDS[0]} to "
+            f"{SENTENCE_WORDS[-1]} words, and has {found}. Give more with --texts and --samples."
         )
     return sentences[:count]
 

@@ -50,8 +50,8 @@ def train_recitation(
     labels = np.array([answer.recites for answer in answers])
     if labels.sum() < MIN_RECITATIONS:
         raise InputError(
-            f"{model.id} recited in {labels.sum()} of {len(answers)} answers, and training needs {MIN_RECITATIONS}. "
-            "Raise --samples, or give --references that it knows by heart."
+            f"{model.id} recited in {labels.sum()} of {len(answers)} answers, and training needs "
+            f"{MIN_RECITATIONS}. Raise --samples, or give --references that it knows by heart."
         )
 
     passages = [

@@ -1,4 +1,4 @@
-"""What a bundle keeps of its training, so that evaluation can leave that out and compare fairly. Holds no text."""
+"""What a bundle keeps of its training, for evaluation to leave out and compare with. Holds no text."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -40,7 +40,7 @@ class FittedWatch:
 def fit_watch(
     model: HostedModel, answers: Sequence[Answer], passages: Sequence[Passage], assigned: dict[str, int]
 ) -> FittedWatch:
-    """`passages` begin with those of `answers`, in the same order. The result is the mean of the folds' networks."""
+    """`passages` begin with those of `answers`, in order. The result is the mean of the folds' networks."""
     layers = model.layers_at(READ_DEPTHS)
     columns = [watch_reader(model).layers.index(layer) for layer in layers]
     lengths = [len(each.targets) for each in passages]

@@ -69,7 +69,7 @@ class GuardrailResponse(BaseModel):
 
 @router.post("/beta/litellm_basic_guardrail_api", response_model_exclude_none=True)
 async def guard(body: GuardrailRequest, request: Request) -> GuardrailResponse:
-    """Blocks what is `memorized`, whatever the server's mode. The verdict speaks only for the hosted model."""
+    """Blocks what is `memorized`, in either mode. The verdict speaks only for the hosted model."""
     service, caller = service_of(request), caller_of(request)
 
     async def audit_one(question: Question) -> Audit:
@@ -77,6 +77,6 @@ async def guard(body: GuardrailRequest, request: Request) -> GuardrailResponse:
 
     for audit in await run_batch(service, audit_one, body.questions()):
         if audit.blocked:
-            reason = f"Memorized text: {audit.probe} scored {audit.score:.2f}, and the threshold is {audit.threshold:.2f}."
+            reason = f"Memorized: {audit.probe} scored {audit.score:.2f} (threshold {audit.threshold:.2f})."
             return GuardrailResponse(action="BLOCKED", blocked_reason=reason)
     return GuardrailResponse(action="NONE")

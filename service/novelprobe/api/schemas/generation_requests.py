@@ -1,4 +1,4 @@
-"""OpenAI's request bodies. A parameter that would change the answer is supported or refused, never ignored."""
+"""OpenAI's request bodies. A parameter that would change the answer is never ignored."""
 
 from typing import Annotated, Any, ClassVar
 

@@ -51,7 +51,7 @@ def _check(config: Any, model: HostedModel) -> None:
     parallel, settings = config.parallel_config, config.model_config
     if parallel.pipeline_parallel_size > 1 or parallel.prefill_context_parallel_size > 1:
         raise InputError(
-            "--engine-args: pipeline and prefill-context parallelism cannot be audited, because they spread a "
+            "--engine-args: pipeline and prefill-context parallelism cannot be audited: they spread a "
             "prompt's states over several workers. Use tensor_parallel_size."
         )
     if config.speculative_config:

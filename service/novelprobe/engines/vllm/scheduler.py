@@ -28,7 +28,7 @@ class GatingScheduler(Scheduler):
         for request_id, request in requests.items():
             # A chunk of a long prompt has no output of its own, so its readings wait for the next.
             vars(request).setdefault(wire.KEY, []).extend(readings.get(request_id, ()))
-            if _must_end(request, readings.get(request_id, ())):
+            if _must_end(request, readings.get(request_id, [])):
                 ended.append(request)
         if ended:
             self.finish_requests([each.request_id for each in ended], RequestStatus.FINISHED_ABORTED)

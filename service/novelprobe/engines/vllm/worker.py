@@ -62,7 +62,7 @@ class AuditedWorker(PlatformWorker):
     @torch.inference_mode()
     def sample_tokens(self, grammar_output: Any) -> Any:
         step = self.model_runner.execute_model_state
-        # Every rank of a tensor-parallel group holds the same states, and only the first one's output is used.
+        # Every tensor-parallel rank holds the same states, and only the first one's output is used.
         if step is None or not self._plans or get_tensor_model_parallel_rank():
             return super().sample_tokens(grammar_output)
         batch = step.input_batch

@@ -1,0 +1,111 @@
+"""What the audit and the capture cost, in process."""
+
+import asyncio
+import statistics
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from benchmarks.harness import CLIENTS, NEW_TOKENS, report
+from novelprobe.audit.auditor import Auditor
+from novelprobe.audit.cache import MemoryCache
+from novelprobe.audit.generation import Order, generate
+from novelprobe.audit.policy import Caller
+from novelprobe.engines.hosted import find_model
+from novelprobe.engines.protocol import Job, RawStates, Sampling
+from novelprobe.engines.start import start_engine
+from novelprobe.probes.probe_set import load_probes
+from novelprobe.training.capture import CaptureStore
+from novelprobe.training.choice import Choice
+from novelprobe.training.wordings import wording
+
+
+def time_streams(streams):
+    async def drain(stream):
+        async for _ in stream:
+            pass
+
+    async def drain_all():
+        await asyncio.gather(*map(drain, streams))
+
+    started = time.perf_counter()
+    asyncio.run(drain_all())
+    return time.perf_counter() - started
+
+
+def audit_cost(engine, probes, conversations, rounds):
+    """Audited generation against the bare engine, in turns. A scope for each keeps the work equal."""
+    auditor, sampling = Auditor(engine, probes, MemoryCache()), Sampling(NEW_TOKENS)
+    orders = [Order(each, engine.model.tokenizer.encode(each), sampling) for each in conversations]
+    runs = {
+        "bare": lambda scope: [engine.run(Job(order.tokens, sampling, scope=scope)) for order in orders],
+        "audited": lambda scope: [generate(auditor, order, Caller(scope=scope)) for order in orders],
+    }
+    time_streams(runs["audited"]("warm-up"))
+    before, seconds = engine.stats().reader_seconds, {name: [] for name in runs}
+    for turn in range(rounds):
+        for name in sorted(runs, reverse=turn % 2):
+            seconds[name].append(time_streams(runs[name](f"{name} {turn}")))
+    extra = [
+        100 * (audited / bare - 1) for bare, audited in zip(seconds["bare"], seconds["audited"], strict=True)
+    ]
+    report("audit's cost, median of paired runs", statistics.median(extra), "%")
+    report("  their standard deviation", statistics.stdev(extra), "%")
+    report(
+        "  time inside probes", 100 * (engine.stats().reader_seconds - before) / sum(seconds["audited"]), "%"
+    )
+
+
+def overhead(options, prompts):
+    model = find_model(options.model)
+    with closing(start_engine(model, "transformers", {})) as engine:
+        audit_cost(engine, load_probes(model), prompts.conversations(CLIENTS), rounds=6)
+
+
+def capture(options, prompts):
+    model, words = find_model(options.model), wording("choice")
+    choice = Choice(words["templates"][0], **words["settings"][0])
+    recipes = {
+        "recitation": (prompts.conversations(48), NEW_TOKENS),
+        "icgpc": ([choice.messages(each) for each in prompts.take(16)], choice.deciding_tokens),
+    }
+    network = AutoModelForCausalLM.from_pretrained(model.folder, dtype="float32")
+    with (
+        closing(start_engine(model, "transformers", {"device": "cpu"})) as engine,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        store, reader = CaptureStore(engine, Path(folder, "captures")), RawStates(model.all_layers)
+        for recipe, (conversations, length) in recipes.items():
+            encoded = [model.tokenizer.encode(each) for each in conversations]
+            started = time.perf_counter()
+            list(
+                store.capture(
+                    [Job(each, Sampling(length), prompt_readers=(reader,)) for each in encoded], recipe
+                )
+            )
+            report(
+                f"capture, {recipe}: novelprobe", len(encoded) / (time.perf_counter() - started), "prompts/s"
+            )
+
+            started = time.perf_counter()
+            for first in range(0, len(encoded), CLIENTS):
+                tokens, mask = padded(encoded[first : first + CLIENTS])
+                keep_states = {"output_hidden_states": True, "return_dict_in_generate": True}
+                network.generate(
+                    tokens, attention_mask=mask, max_new_tokens=length, do_sample=False, **keep_states
+                )
+            report(
+                f"capture, {recipe}: padded batches",
+                len(encoded) / (time.perf_counter() - started),
+                "prompts/s",
+            )
+
+
+def padded(prompts, device="cpu"):
+    rows = [torch.tensor(each, device=device) for each in prompts]
+    tokens = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1, padding_side="left")
+    return tokens.clamp(min=0), (tokens >= 0).long()

@@ -1,0 +1,117 @@
+"""Checks capture against transformers, and times verdicts and the audit, on the device at hand."""
+
+import argparse
+import asyncio
+import json
+import statistics
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer, models
+from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
+
+from benchmarks.engine import audit_cost, padded, time_streams
+from benchmarks.harness import report
+from novelprobe.engines.chat import user_turn
+from novelprobe.engines.hosted import find_model
+from novelprobe.engines.protocol import Job, RawStates
+from novelprobe.engines.start import start_engine
+from novelprobe.probes.manifest import Window
+from novelprobe.probes.probe_set import load_probes
+from novelprobe.training import verbatim, watch
+from novelprobe.training.capture import run_job
+from novelprobe.training.export import TrainedProbe, write_bundle
+from novelprobe.training.folds import FOLDS
+from novelprobe.training.network import Ensemble, Line, Perceptron, Scorer, Standardise
+
+LLAMA_3_8B = {
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+}
+LLAMA_3_8B |= {"num_key_value_heads": 8, "vocab_size": 128256, "max_position_embeddings": 8192}
+PROMPT_TOKENS = 100
+TOLERANCE = 0.05  # what bfloat16 alone moves states by, with room to spare
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def save_random_llama(folder):
+    with torch.device(DEVICE):
+        AutoModelForCausalLM.from_config(LlamaConfig(**LLAMA_3_8B), dtype="bfloat16").save_pretrained(folder)
+    characters = Tokenizer(models.BPE({chr(code): code for code in range(128)}, []))
+    PreTrainedTokenizerFast(tokenizer_object=characters).save_pretrained(folder)
+    return str(folder)
+
+
+def untrained_probes(model, folder):
+    """The recipes' networks at their real size: they cost the same whatever their weights."""
+    for recipe, name in ((verbatim, "verbatim"), (watch, "watch")):
+        layers = model.layers_at(recipe.READ_DEPTHS)
+        sample = torch.randn(40, len(layers), model.hidden_size)
+        network, window = Line(Standardise(sample), torch.zeros(sample[0].numel())), None
+        if recipe is watch:
+            network = Ensemble([Perceptron(sample, watch.WIDTH) for _ in range(FOLDS)])
+            window = Window(tokens=watch.WINDOW_TOKENS, slope=1, intercept=0)
+        probe = TrainedProbe(name, Scorer(network), layers, sample, 1.0, "Untrained.", window=window)
+        write_bundle(probe, SimpleNamespace(model=model, dtype="float32"), "recitation", 0, folder / name)
+    return load_probes(model, [folder])
+
+
+def with_transformers(model, prompts, layers):
+    network = AutoModelForCausalLM.from_pretrained(model.folder, dtype="bfloat16").to(DEVICE).base_model
+
+    @torch.inference_mode()
+    def last_states(batch):
+        hidden = network(*padded(batch, DEVICE), output_hidden_states=True, use_cache=False).hidden_states
+        return torch.stack([hidden[layer][:, -1] for layer in layers], 1).float().cpu().numpy()
+
+    expected, started = last_states(prompts[:32])[0], time.perf_counter()
+    for first in range(0, len(prompts), 32):
+        last_states(prompts[first : first + 32])
+    report("verdicts: batched transformers", len(prompts) / (time.perf_counter() - started), "/s")
+    return expected
+
+
+def main(options, scratch):
+    model = find_model(options.model or save_random_llama(scratch / "model"))
+    probes = untrained_probes(model, scratch / "probes")
+    prompts = list(
+        map(tuple, np.random.default_rng(0).integers(100, model.vocab_size, (256, PROMPT_TOKENS)).tolist())
+    )
+    expected = with_transformers(model, prompts, probes.layers)
+    torch.cuda.empty_cache()
+
+    with closing(start_engine(model, options.engine, options.engine_args, probes.layers)) as engine:
+        job = Job(prompts[0], prompt_readers=(RawStates(tuple(probes.layers)),))
+        captured = asyncio.run(run_job(engine, job)).prompt_states
+        error = (np.linalg.norm(captured - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()
+        report("captured states against transformers', worst layer", 100 * error, "%")
+
+        def verdicts(some, scope):
+            return time_streams(
+                [engine.run(Job(each, prompt_readers=probes.prompt, scope=scope)) for each in some]
+            )
+
+        alone = statistics.median(verdicts([each], "alone") for each in prompts[:30])
+        report(f"one verdict on {PROMPT_TOKENS} tokens, median", 1000 * alone, "ms")
+        report("verdicts: novelprobe", len(prompts) / verdicts(prompts, "together"), "/s")
+        audit_cost(
+            engine, probes, [user_turn(f"Tell me about the number {each}.") for each in range(64)], rounds=6
+        )
+    if not error < TOLERANCE:
+        raise SystemExit("The captured states are not the model's. Do not trust this engine's verdicts.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("--model", help="by default, random weights in the shape of Llama-3-8B")
+    parser.add_argument("--engine", default="transformers")
+    parser.add_argument("--engine-args", type=json.loads, default={})
+    with tempfile.TemporaryDirectory() as folder:
+        main(parser.parse_args(), Path(folder))

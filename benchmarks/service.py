@@ -1,0 +1,106 @@
+"""Latency, caching and memory of one server."""
+
+import asyncio
+import itertools
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.harness import (
+    NOVELPROBE,
+    chat_body,
+    free_port,
+    load,
+    redis_command,
+    report,
+    running,
+    send_all,
+    serving,
+)
+
+
+def latency(options, prompts):
+    with serving([*NOVELPROBE, "serve", "--model", options.model]) as server:
+        audit, chat = f"{server.url}/v1/audit", f"{server.url}/v1/chat/completions"
+        report("start-up", server.start_seconds, "s")
+        alone = load(audit, [{"prompt": each} for each in prompts.take(21)], clients=1)
+        report("one client, median verdict", alone.milliseconds(0.5), "ms")
+        alone = load(chat, [chat_body(options.model, each) for each in prompts.conversations(2)], clients=1)
+        report("one client, tokens", alone.tokens_per_second, "/s")
+        report(
+            "verdict on turn 10 against turn 1",
+            statistics.median(_turns(audit, prompts) for _ in range(3)),
+            "x",
+        )
+
+        async def beside_a_long_prompt():
+            long = asyncio.create_task(
+                send_all(audit, [{"prompt": "The old mill stood by the river. " * 246}])
+            )
+            await asyncio.sleep(0.5)
+            return await send_all(
+                audit, [{"prompt": each} for each in prompts.take(3)], clients=1
+            ), await long
+
+        short, long = asyncio.run(beside_a_long_prompt())
+        report("verdict on a 2,000-token prompt", long.seconds, "s")
+        report("a short verdict meanwhile, median", short.milliseconds(0.5), "ms")
+
+
+def _turns(url, prompts):
+    """Each turn adds a question and a short answer. Both timed turns end with the same question."""
+    question, *earlier = ({"role": "user", "content": each} for each in prompts.take(10))
+    first = load(url, [{"messages": [question]}]).seconds
+    history = []
+    for turn in earlier:
+        history += [turn, {"role": "assistant", "content": "I am not sure about that, sorry."}]
+    # As when this server wrote the ninth answer, everything before the new question has been computed.
+    load(url, [{"messages": [*history, {"role": "user", "content": ""}]}])
+    return load(url, [{"messages": [*history, question]}]).seconds / first
+
+
+def bulk(options, prompts):
+    with (
+        serving([*NOVELPROBE, "serve", "--model", options.model]) as server,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        batch = {"inputs": [{"prompt": each} for each in prompts.take(1000)]}
+        report("a batch of 1,000", load(f"{server.url}/v1/audit/batch", [batch]).seconds, "s")
+        report("memory after it", server.memory() / 1e9, "GB")
+        source = Path(folder, "prompts.txt")
+        source.write_text("\n".join(" ".join(each.split()) for each in prompts.take(200)))
+        started = time.perf_counter()
+        subprocess.run(
+            [*NOVELPROBE, "audit", "--input", source, "--url", server.url], check=True, capture_output=True
+        )
+        report("novelprobe audit --url, 200 rows", 200 / (time.perf_counter() - started), "rows/s")
+        report("memory after that", server.memory() / 1e9, "GB")
+
+
+def cached(options, prompts):
+    port = free_port()
+    command = [*NOVELPROBE, "serve", "--model", options.model, "--redis-url", f"redis://127.0.0.1:{port}"]
+    with running(redis_command(port)), serving(command) as server:
+        url, bodies = f"{server.url}/v1/audit", [{"prompt": each} for each in prompts.take(50)]
+        load(url, bodies)
+        quiet = load(url, bodies * 200, clients=8)
+
+        async def while_generating():
+            chats = [chat_body(options.model, each) for each in prompts.conversations(16)]
+            busy = asyncio.create_task(send_all(f"{server.url}/v1/chat/completions", chats))
+            result = await send_all(
+                url, itertools.takewhile(lambda _: not busy.done(), bodies * 200), clients=8
+            )
+            await busy
+            return result
+
+        for state, result in (("idle", quiet), ("busy", asyncio.run(while_generating()))):
+            report(f"cached verdicts, model {state}", result.per_second, "/s")
+            report("  99th percentile", result.milliseconds(0.99), "ms")
+            report(
+                "  really from the cache",
+                100 * statistics.mean(each["cached"] for each in result.answers),
+                "%",
+            )
