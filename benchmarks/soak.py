@@ -1,4 +1,4 @@
-"""Overloads a server on loopback for a bounded time, while clients leave and Redis fails, then checks the books."""
+"""Overloads a server on loopback while clients leave and Redis fails, then checks the books."""
 
 import argparse
 import asyncio
@@ -161,9 +161,8 @@ def main(options):
 
     quarter = len(memory) // 4
     third, last = (statistics.median(memory[each * quarter :][:quarter]) / 1e9 for each in (2, 3))
-    print(
-        f"Clients: {dict(clients.seen)}\nMetrics: {dict(books)}\nMemory: {third:.2f} GB in the third quarter, then {last:.2f}"
-    )
+    print(f"Clients: {dict(clients.seen)}\nMetrics: {dict(books)}")
+    print(f"Memory: {third:.2f} GB in the third quarter, then {last:.2f}")
     del clients.seen["answered"]
     if clients.seen["wrong"] or books != clients.seen or last > GROWTH_ALLOWED * third:
         raise SystemExit("The soak failed.")

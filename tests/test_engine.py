@@ -22,7 +22,9 @@ TEXTS = ["Hi", "Name three rivers.", "Name three mountains.", "Tell me about " +
 
 
 def prompts_for(model, texts=TEXTS):
-    return [model.tokenizer.encode(user_turn(text)) for text in texts]
+    return [
+        tuple(token % model.vocab_size for token in model.tokenizer.encode(user_turn(text))) for text in texts
+    ]
 
 
 def own_states(network, tokens):
@@ -53,10 +55,16 @@ def assert_matches_transformers(engine, prompts, count=6):
         assert_close(np.stack([token.reading for token in tokens]), expected)
 
 
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """A small vocabulary, because vLLM's sampler is interpreted on a CPU."""
+    return find_model(save_tiny_model(tmp_path_factory.mktemp("engine"), vocab_size=2048))
+
+
 @pytest.fixture(scope="module", params=[pytest.param(name, marks=marks_for(name)) for name in ENGINES])
-def engine(request, tiny_model):
+def engine(request, model):
     name, arguments = ENGINES[request.param]
-    with closing(start_engine(tiny_model, name, arguments)) as engine:
+    with closing(start_engine(model, name, arguments)) as engine:
         yield engine
 
 
@@ -92,8 +100,9 @@ def test_chunked_and_cached_prompts_match_transformers(engine):
 
 
 def test_answers_survive_a_cache_too_small_for_all_of_them(engine):
-    prompts = [tuple(range(start, start + 20)) for start in range(100, 700, 100)]
-    assert_matches_transformers(engine, prompts, count=60)
+    """Each prompt fits one block of vLLM's cache, and with its answer needs two."""
+    prompts = [tuple(range(start, start + 28)) for start in range(100, 700, 100)]
+    assert_matches_transformers(engine, prompts, count=24)
 
 
 def test_forced_answer_is_read_at_every_token_even_when_cached(engine):
@@ -125,12 +134,10 @@ def test_shared_prefix_is_computed_once_within_a_scope_and_never_across(engine):
 
 
 @pytest.fixture(scope="module")
-def probes(tiny_model, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("readers")
-    kinds = {"sound": 0.0, "broken": float("nan")}
-    return {
-        name: Probe.load(save_probe(folder, tiny_model, name, intercept=each)) for name, each in kinds.items()
-    }
+def probes(model, tmp_path_factory):
+    sound = Probe.load(save_probe(tmp_path_factory.mktemp("readers"), model, "sound"))
+    one_layer_short = sound.manifest.model_copy(update={"name": "broken", "layers": (1,)})
+    return {"sound": sound, "broken": Probe(one_layer_short, sound.network)}
 
 
 def test_scores_agree_with_transformers_states(engine, probes):
@@ -190,6 +197,6 @@ def test_sampling_follows_its_settings(engine):
     greedy, narrow = written(Sampling(8), Sampling(8, 1.0, top_p=1e-6))
     assert narrow == greedy
     biased, penalised = written(
-        *(Sampling(30, logit_bias={50: 30}, frequency_penalty=each) for each in (0, 2))
+        *(Sampling(12, logit_bias={50: 15}, frequency_penalty=each) for each in (0, 2))
     )
     assert set(biased) == {50} != set(penalised)

@@ -1,20 +1,19 @@
 """`train` and `evaluate`, from a model to a served probe, at the smallest sizes that work."""
 
-from contextlib import closing
+import json
+import sqlite3
+import subprocess
+from contextlib import closing, suppress
 
 import numpy as np
 import pytest
+from support.models import SMALL_MODEL
+from support.servers import COMMAND, run_command, serve_in_thread, wait_until
 
 from novelprobe.engines.protocol import Job, RawStates, Sampling
 from novelprobe.errors import InputError
 from novelprobe.training.capture import CaptureStore
 from novelprobe.training.choice import pick_balanced
-
-SENTENCES = [
-    f"The {thing} was moved to the {place} in the spring of that year."
-    for thing in ("piano", "statue", "archive", "market", "school", "bell", "mill", "fair")
-    for place in ("harbour", "old town", "north bank", "castle", "island", "valley", "square", "station")
-]
 
 
 def test_captures_are_reused_and_read_back_whole(tiny, tmp_path):
@@ -33,6 +32,66 @@ def test_captures_are_reused_and_read_back_whole(tiny, tmp_path):
 
 
 def test_model_that_never_copies_stops_training_with_the_cause(tiny, tmp_path):
-    with closing(CaptureStore(tiny.service.auditor.engine, tmp_path / "store")) as store:
-        with pytest.raises(InputError, match=r"balanced choice: at best it copied 0%"):
-            pick_balanced(store, SENTENCES[:8], "Copy {text} with probability {copy_probability}.")
+    store = CaptureStore(tiny.service.auditor.engine, tmp_path / "store")
+    with closing(store), pytest.raises(InputError, match="balanced choice: at best it copied 0%"):
+        pick_balanced(store, ["The piano was moved to the harbour in spring."], "Copy {text} or not.")
+
+
+def stored_captures(folder):
+    counts = []
+    for path in folder.glob("captures-*.sqlite"):
+        with closing(sqlite3.connect(path)) as database, suppress(sqlite3.OperationalError):
+            counts += database.execute("SELECT count(*) FROM captures").fetchone()
+    return sum(counts)
+
+
+def test_icgpc_needs_no_data_resumes_and_serves(tmp_path, monkeypatch):
+    monkeypatch.setenv("NOVELPROBE_CACHE_DIR", str(tmp_path))
+    arguments = [
+        "train",
+        "--model",
+        SMALL_MODEL,
+        "--recipe",
+        "icgpc",
+        "--samples",
+        "80",
+        "--output",
+        str(tmp_path / "out"),
+    ]
+    with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.DEVNULL) as process:
+        wait_until(lambda: stored_captures(tmp_path), 600)
+        process.kill()
+    kept = stored_captures(tmp_path)
+
+    result = run_command(*arguments)
+    assert result.returncode == 0, result.stderr
+    assert f" {kept}/" in result.stderr.strip().splitlines()[0]
+    assert "Transfer accuracy" in (tmp_path / "out/CARD.md").read_text()
+    with serve_in_thread(model=SMALL_MODEL, probe=[tmp_path / "out"]) as api:
+        assert api.audit("Name a river.")["probe"] == "icgpc"
+
+
+def test_recitation_needs_no_corpus_and_is_evaluated(tmp_path):
+    probes, report, prompts = tmp_path / "probes", tmp_path / "report", tmp_path / "prompts.csv"
+    result = run_command("train", "--model", SMALL_MODEL, "--samples", "300", "--output", probes)
+    assert result.returncode == 0, result.stderr
+
+    prompts.write_text("Prompt\nWhy is the sea salty?\n<script>alert(1)</script>\n")
+    arguments = [
+        "--model",
+        SMALL_MODEL,
+        "--probe",
+        probes,
+        "--prompts",
+        prompts,
+        "--samples",
+        "60",
+        "--output",
+        report,
+    ]
+    result = run_command("evaluate", *arguments)
+    assert result.returncode == 0, result.stderr
+    results = json.loads((report / "results.json").read_text())
+    assert {"verbatim", "watch", "TF-IDF on the prompt", "mean log-probability"} < set(results["methods"])
+    assert results["block_mode"]["ordinary_answers"] == 2
+    assert "<script>" not in (report / "report.html").read_text()

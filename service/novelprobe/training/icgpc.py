@@ -32,6 +32,9 @@ from novelprobe.training.wordings import wording
 
 MIN_SENTENCES = 50
 SCHEDULES = {"small": Schedule(10, 16, 3e-4), "large": Schedule(10, 16, 1e-4)}
+PATIENCE = 2  # epochs
+# The large network costs far more on every request, so it must win by more than validation's noise.
+HANDICAPS = {"small": 0.0, "large": 0.05}
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ def train_icgpc(store: CaptureStore, inputs: ChoiceInputs, count: int, seed: int
 
     transfer_validation, transfer_test = _transfer_set(store, "validation"), _transfer_set(store, "test")
     candidates = [_candidate(size, training, validation, transfer_validation, seed) for size in SCHEDULES]
-    best = max(candidates, key=lambda each: transfer_validation.auc(each.scorer))
+    best = max(candidates, key=lambda each: transfer_validation.auc(each.scorer) - HANDICAPS[each.size])
     rows = [
         [
             each.size + " (this bundle)" * (each is best),
@@ -155,10 +158,12 @@ def _candidate(
     network = LayerEncoder(training.states, PAPER_SIZES[size])
     targets, schedule = torch.from_numpy(training.labels).float(), SCHEDULES[size]
     epochs = fit_epochs(network, training.states, targets, torch.arange(len(targets)), schedule)
-    progress = tqdm(epochs, f"Training the {size} network", schedule.epochs)
-    _, best = max(
-        ((validation.auc(network), copy.deepcopy(network)) for _ in progress), key=lambda each: each[0]
-    )
+    best, best_auc, best_epoch = network, 0.0, 0
+    for epoch in tqdm(epochs, f"Training the {size} network", schedule.epochs):
+        if (auc := validation.auc(network)) > best_auc:
+            best, best_auc, best_epoch = copy.deepcopy(network), auc, epoch
+        elif epoch - best_epoch >= PATIENCE:
+            break
 
     # Logits on ordinary prompts lie far from those of training, so they are spread over (0, 1) anew.
     logits = predict(best, transfer.states)
