@@ -28,6 +28,11 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -129,12 +134,8 @@ class RedisServer:
     def start(self):
         command = [require("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
         self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        wait_until(self._accepts)
+        wait_until(lambda: accepts(self.port))
 
     def close(self):
         self.process.kill()
         self.process.wait()
-
-    def _accepts(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0

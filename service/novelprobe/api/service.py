@@ -1,7 +1,9 @@
 """What the routes share."""
 
-from dataclasses import dataclass
+from collections.abc import MutableMapping
+from dataclasses import dataclass, field
 
+from cachetools import TTLCache
 from fastapi import Request
 
 from novelprobe.api.keys import KeyRing
@@ -9,11 +11,22 @@ from novelprobe.audit.auditor import Auditor
 from novelprobe.audit.cache import MemoryCache, RedisCache
 from novelprobe.audit.capacity import Capacity
 from novelprobe.audit.policy import Caller
+from novelprobe.engines.chat import Messages
 from novelprobe.engines.hosted import find_model
 from novelprobe.engines.start import start_engine
 from novelprobe.probes.probe_set import load_probes
 from novelprobe.references.index import ReferenceIndex
 from novelprobe.settings import Settings
+
+REMEMBERED_CHARACTERS = 32 << 20
+REMEMBERED_SECONDS = 600
+
+
+def _recent_prompts() -> MutableMapping[str, Messages]:
+    def size(turns: Messages) -> int:
+        return sum(len(turn["content"]) + 300 for turn in turns)
+
+    return TTLCache(REMEMBERED_CHARACTERS, REMEMBERED_SECONDS, getsizeof=size)
 
 
 @dataclass
@@ -22,6 +35,7 @@ class Service:
     auditor: Auditor
     keys: KeyRing
     capacity: Capacity
+    guarded_prompts: MutableMapping[str, Messages] = field(default_factory=_recent_prompts)
 
     async def close(self) -> None:
         await self.auditor.cache.close()

@@ -1,5 +1,7 @@
 """LiteLLM's generic guardrail."""
 
+from collections.abc import MutableMapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request
@@ -9,6 +11,7 @@ from novelprobe.api.batches import run_batch
 from novelprobe.api.schemas.common import MAX_MESSAGES, Content, Text
 from novelprobe.api.service import caller_of, service_of
 from novelprobe.audit.auditor import Question
+from novelprobe.audit.cache import cache_key
 from novelprobe.audit.policy import Caller
 from novelprobe.audit.verdict import Audit
 from novelprobe.engines.chat import Messages, user_turn
@@ -39,21 +42,32 @@ class GuardrailRequest(BaseModel):
     )
 
     input_type: Literal["request", "response"] | None = None
+    litellm_call_id: str | None = None
     texts: Annotated[list[Text], Field(fail_fast=True)] | None = None
     structured_messages: (
         Annotated[list[ForeignMessage], Field(max_length=MAX_MESSAGES, fail_fast=True)] | None
     ) = None
 
-    def questions(self) -> list[Question]:
-        turns = [
+    def turns(self) -> Messages:
+        return [
             {"role": ROLES.get(each.role, "user"), "content": each.content}
             for each in self.structured_messages or []
             if each.content
         ]
-        texts = [text for text in self.texts or [] if text]
-        if self.input_type == "response":
-            return [Question(_before_the_answer(turns), text) for text in texts]
-        return [Question(turns)] if turns else [Question(user_turn(text)) for text in texts]
+
+
+def _questions(
+    body: GuardrailRequest, scope: str, remembered: MutableMapping[str, Messages]
+) -> list[Question]:
+    """LiteLLM sends an answer without its prompt, so the prompt is remembered from the call before."""
+    turns, texts = body.turns(), [text for text in body.texts or [] if text]
+    call = cache_key(scope, body.litellm_call_id)
+    if body.input_type == "response":
+        return [Question(_before_the_answer(turns or remembered.get(call, [])), text) for text in texts]
+    if body.litellm_call_id:
+        with suppress(ValueError):  # larger than the whole cache
+            remembered[call] = turns or user_turn("\n".join(texts))
+    return [Question(turns)] if turns else [Question(user_turn(text)) for text in texts]
 
 
 def _before_the_answer(turns: Messages) -> Messages:
@@ -75,7 +89,7 @@ async def guard(body: GuardrailRequest, request: Request) -> GuardrailResponse:
     async def audit_one(question: Question) -> Audit:
         return await service.auditor.audit(question, Caller(caller.policy.enforcing(), caller.scope))
 
-    for audit in await run_batch(service, audit_one, body.questions()):
+    for audit in await run_batch(service, audit_one, _questions(body, caller.scope, service.guarded_prompts)):
         if audit.blocked:
             reason = f"Memorized: {audit.probe} scored {audit.score:.2f} (threshold {audit.threshold:.2f})."
             return GuardrailResponse(action="BLOCKED", blocked_reason=reason)
