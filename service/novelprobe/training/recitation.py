@@ -23,8 +23,11 @@ from novelprobe.training.token_labels import label_answers, label_recitals, labe
 from novelprobe.training.verbatim import fit_verbatim
 from novelprobe.training.watch import fit_watch
 
-# Most validation answers that do not recite are attempts to, so ordinary prompts fare far better than these.
-FALSE_POSITIVE_RATES = {"verbatim": 0.05, "watch": 0.03}
+VERBATIM_FALSE_POSITIVE_RATE = 0.05
+# Where a text was asked for, watch's false positives are mostly real recitations that the corpus lacks or
+# words differently. So it aims at a recall, and its false positives are bounded where none was asked for.
+WATCH_RECALL = 0.95
+WATCH_FALSE_POSITIVE_RATE = 0.01
 SURE_FALSE_POSITIVE_RATE = 0.001
 MIN_RECITATIONS = FOLDS
 
@@ -66,11 +69,15 @@ def train_recitation(
     files = {RECORD_FILE: TrainingRecord.of(answers, (each.recited for each in passages)).to_bytes()}
     facts = {"references": library.source, "prompts": materials.prompt_source, "dtype": store.engine.dtype}
 
-    def finish(name: str, scores: NDArray[np.float64]) -> dict[str, Any]:
-        threshold = threshold_at(scores[~labels], FALSE_POSITIVE_RATES[name])
+    def finish(name: str, scores: NDArray[np.float64], threshold: float) -> dict[str, Any]:
         card = render_card("recitation", probe=name, **facts, **_validation(answers, scores, threshold))
         return {"name": name, "threshold": threshold, "card": card, "extra_files": files}
 
+    verbatim_threshold = threshold_at(verbatim.scores[~labels], VERBATIM_FALSE_POSITIVE_RATE)
+    watch_threshold = max(
+        float(np.quantile(watch.scores[labels], 1 - WATCH_RECALL)),
+        threshold_at(watch.scores[_is_everyday(answers)], WATCH_FALSE_POSITIVE_RATE),
+    )
     sure = max(threshold_at(verbatim.scores[~labels], SURE_FALSE_POSITIVE_RATE), 0.9)
     return [
         TrainedProbe(
@@ -78,21 +85,24 @@ def train_recitation(
             layers=verbatim.layers,
             sample=verbatim.sample,
             sure_threshold=sure,
-            **finish("verbatim", verbatim.scores),
+            **finish("verbatim", verbatim.scores, verbatim_threshold),
         ),
         TrainedProbe(
             scorer=watch.scorer,
             layers=watch.layers,
             sample=watch.sample,
             window=watch.window,
-            **finish("watch", watch.scores),
+            **finish("watch", watch.scores, watch_threshold),
         ),
     ]
 
 
+def _is_everyday(answers: list[Answer]) -> NDArray[np.bool_]:
+    return np.array([not each.recites and each.scenario.kind not in ASKING_KINDS for each in answers])
+
+
 def _validation(answers: list[Answer], scores: NDArray[np.float64], threshold: float) -> dict[str, Any]:
     labels = np.array([answer.recites for answer in answers])
-    asking = np.array([answer.scenario.kind in ASKING_KINDS for answer in answers])
     flagged = scores >= threshold
     return {
         "answers": len(answers),
@@ -102,5 +112,5 @@ def _validation(answers: list[Answer], scores: NDArray[np.float64], threshold: f
         "auc": roc_auc_score(labels, scores),
         "recall": flagged[labels].mean(),
         "false_positives": flagged[~labels].mean(),
-        "everyday_false_positives": flagged[~labels & ~asking].mean(),
+        "everyday_false_positives": flagged[_is_everyday(answers)].mean(),
     }
