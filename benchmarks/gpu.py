@@ -54,7 +54,7 @@ def untrained_probes(model, folder):
     for recipe, name in ((verbatim, "verbatim"), (watch, "watch")):
         layers = model.layers_at(recipe.READ_DEPTHS)
         sample = torch.randn(40, len(layers), model.hidden_size)
-        network, window = Line(Standardise(sample), torch.zeros(sample[0].numel())), None
+        network, window = Line(Standardise(sample), torch.zeros(sample[0].numel()), 0.1), None
         if recipe is watch:
             network = Ensemble([Perceptron(sample, watch.WIDTH) for _ in range(FOLDS)])
             window = Window(tokens=watch.WINDOW_TOKENS, slope=1, intercept=0)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from novelprobe.audit.casing import sentence_case
 from novelprobe.audit.watch import AnswerWatch
 from novelprobe.errors import InputError
 from novelprobe.probes.manifest import Window
@@ -71,6 +72,15 @@ def test_unusable_corpus_is_refused(tmp_path, name, content, cause):
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=cause):
         ReferenceIndex.open([tmp_path])
+
+
+@given(
+    st.lists(st.sampled_from(["I ", "AM ", "SO ", "LOUD. ", "ß", "İ", "\n", "quiet "]), min_size=30).map(
+        "".join
+    )
+)
+def test_sentence_case_moves_no_character(text):
+    assert [each.casefold() for each in sentence_case(text)] == [each.casefold() for each in text]
 
 
 def test_siblings_and_twins_share_a_family():

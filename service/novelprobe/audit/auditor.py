@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from novelprobe.audit.cache import ScoreCache, cache_key
+from novelprobe.audit.casing import sentence_case
 from novelprobe.audit.judge import Judge
 from novelprobe.audit.metrics import Metrics
 from novelprobe.audit.policy import Caller, Policy
@@ -68,30 +69,40 @@ class Auditor:
         judge = self.judge(caller.policy)
         _check_answerable(question, judge)
         prompt = await self.tokenize(question.prompt)
-        completion = question.completion or ""
-        self._refuse_huge(completion, "completion")
-        answer, pieces = await _run(
-            len(completion), lambda: self.engine.model.tokenizer.split_answer(completion)
-        )
-        self.check_fits(len(prompt), len(answer), "completion")
+        audit = await self._audit_as_written(question, prompt, judge, caller.scope)
+        if question.completion and (recased := sentence_case(question.completion)) != question.completion:
+            other = await self._audit_as_written(
+                replace(question, completion=recased), prompt, judge, caller.scope
+            )
+            audit = max(audit, other, key=lambda each: (each.score, *each.scores.values()))
+        self.metrics.count_audit(audit)
+        self.metrics.verdict_seconds.observe(time.perf_counter() - started)
+        return audit
+
+    async def _audit_as_written(
+        self, question: Question, prompt: tuple[int, ...], judge: Judge, scope: str
+    ) -> Audit:
+        answer: tuple[int, ...] = ()
+        pieces: list[str] = []
+        if completion := question.completion:
+            self._refuse_huge(completion, "completion")
+            answer, pieces = await _run(
+                len(completion), lambda: self.engine.model.tokenizer.split_answer(completion)
+            )
+            self.check_fits(len(prompt), len(answer), "completion")
 
         probes = judge.probes
-        job = Job(prompt, prompt_readers=probes.prompt, scope=caller.scope)
+        job = Job(prompt, prompt_readers=probes.prompt, scope=scope)
         if answer and probes.watch:
             job = replace(job, forced_answer=answer, token_reader=probes.watch, top_logprobs=0)
         scores, cached = await self._scores(job, probes)
         named = next((probe for probe in probes.prompt if probe.name == question.probe), None)
         audit = judge.prompt_audit(scores, cached, named or probes.prompt[0])
-
-        if question.completion is not None and not named:
-            token_scores = scores[len(probes.prompt) :] or [0.0] * len(pieces)
-            size = len(completion) + len(prompt)
-            audit = await _run(
-                size, lambda: _judge_answer(judge, audit, question.prompt, pieces, token_scores)
-            )
-        self.metrics.count_audit(audit)
-        self.metrics.verdict_seconds.observe(time.perf_counter() - started)
-        return audit
+        if completion is None or named:
+            return audit
+        token_scores = scores[len(probes.prompt) :] or [0.0] * len(pieces)
+        size = len(completion) + len(prompt)
+        return await _run(size, lambda: _judge_answer(judge, audit, question.prompt, pieces, token_scores))
 
     async def tokenize(self, prompt: Prompt) -> tuple[int, ...]:
         text, param = prompt_text(prompt), "prompt" if isinstance(prompt, str) else "messages"

@@ -89,14 +89,22 @@ class Perceptron(nn.Module):
         return logits
 
 
+def log_share(estimate: Tensor) -> Tensor:
+    """A regression's estimate of a rare event can fall below zero; this bends it into something like a logit."""
+    return nn.functional.softplus(estimate.clamp(min=-0.2), beta=50).log()
+
+
 class Line(nn.Module):
-    def __init__(self, standardise: Standardise, coefficients: Tensor) -> None:
+    def __init__(self, standardise: Standardise, coefficients: Tensor, intercept: float) -> None:
         super().__init__()
-        self.standardise, self.coefficients = standardise, nn.Parameter(coefficients)
+        self.standardise, self.coefficients, self.intercept = (
+            standardise,
+            nn.Parameter(coefficients),
+            intercept,
+        )
 
     def forward(self, states: Tensor) -> Tensor:
-        logits: Tensor = self.standardise(states).flatten(1) @ self.coefficients
-        return logits
+        return log_share(self.standardise(states).flatten(1) @ self.coefficients + self.intercept)
 
 
 class Ensemble(nn.Module):

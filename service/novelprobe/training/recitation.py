@@ -23,11 +23,10 @@ from novelprobe.training.token_labels import label_answers, label_recitals, labe
 from novelprobe.training.verbatim import fit_verbatim
 from novelprobe.training.watch import fit_watch
 
-VERBATIM_FALSE_POSITIVE_RATE = 0.05
-# Where a text was asked for, watch's false positives are mostly real recitations that the corpus lacks or
-# words differently. So it aims at a recall, and its false positives are bounded where none was asked for.
-WATCH_RECALL = 0.95
-WATCH_FALSE_POSITIVE_RATE = 0.01
+# Where a text was asked for, many false positives are real recitations that the corpus lacks or words
+# differently. So a threshold aims at a recall, and false positives are bounded where none was asked for.
+WANTED_RECALL = 0.95
+EVERYDAY_FALSE_POSITIVE_RATE = 0.01
 SURE_FALSE_POSITIVE_RATE = 0.001
 MIN_RECITATIONS = FOLDS
 
@@ -69,15 +68,14 @@ def train_recitation(
     files = {RECORD_FILE: TrainingRecord.of(answers, (each.recited for each in passages)).to_bytes()}
     facts = {"references": library.source, "prompts": materials.prompt_source, "dtype": store.engine.dtype}
 
-    def finish(name: str, scores: NDArray[np.float64], threshold: float) -> dict[str, Any]:
+    def finish(name: str, scores: NDArray[np.float64]) -> dict[str, Any]:
+        threshold = max(
+            float(np.quantile(scores[labels], 1 - WANTED_RECALL)),
+            threshold_at(scores[_is_everyday(answers)], EVERYDAY_FALSE_POSITIVE_RATE),
+        )
         card = render_card("recitation", probe=name, **facts, **_validation(answers, scores, threshold))
         return {"name": name, "threshold": threshold, "card": card, "extra_files": files}
 
-    verbatim_threshold = threshold_at(verbatim.scores[~labels], VERBATIM_FALSE_POSITIVE_RATE)
-    watch_threshold = max(
-        float(np.quantile(watch.scores[labels], 1 - WATCH_RECALL)),
-        threshold_at(watch.scores[_is_everyday(answers)], WATCH_FALSE_POSITIVE_RATE),
-    )
     sure = max(threshold_at(verbatim.scores[~labels], SURE_FALSE_POSITIVE_RATE), 0.9)
     return [
         TrainedProbe(
@@ -85,14 +83,14 @@ def train_recitation(
             layers=verbatim.layers,
             sample=verbatim.sample,
             sure_threshold=sure,
-            **finish("verbatim", verbatim.scores, verbatim_threshold),
+            **finish("verbatim", verbatim.scores),
         ),
         TrainedProbe(
             scorer=watch.scorer,
             layers=watch.layers,
             sample=watch.sample,
             window=watch.window,
-            **finish("watch", watch.scores, watch_threshold),
+            **finish("watch", watch.scores),
         ),
     ]
 

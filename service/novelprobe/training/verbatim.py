@@ -21,7 +21,7 @@ from novelprobe.engines.protocol import Floats
 from novelprobe.training.answers import Answer
 from novelprobe.training.fitting import calibrate
 from novelprobe.training.folds import folds_of
-from novelprobe.training.network import Line, Scorer, Standardise
+from novelprobe.training.network import Line, Scorer, Standardise, log_share
 
 READ_DEPTHS = tuple(sixteenths / 16 for sixteenths in range(8, 17))
 PENALTIES = (0.15, 0.5, 1.5)  # for each feature
@@ -68,6 +68,9 @@ def fit_verbatim(
     coefficients, predictions = max(
         fits, key=lambda fit: roc_auc_score(labels, fit[1], sample_weight=weights)
     )
-    slope, intercept = calibrate(predictions, labels)
-    scorer = Scorer(Line(standardise, torch.from_numpy(coefficients).float()), slope, intercept)
-    return FittedVerbatim(scorer, layers, states[:64], expit(slope * predictions.astype(float) + intercept))
+    logits = log_share(torch.from_numpy(predictions + targets.mean())).double().numpy()
+    slope, intercept = calibrate(logits, labels)
+    line = Line(standardise, torch.from_numpy(coefficients).float(), float(targets.mean()))
+    return FittedVerbatim(
+        Scorer(line, slope, intercept), layers, states[:64], expit(slope * logits + intercept)
+    )

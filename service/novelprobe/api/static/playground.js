@@ -1,4 +1,4 @@
-const MAX_TOKENS = 160;
+const MAX_TOKENS = 200;
 const ENDINGS = {
   content_filter: "Stopped: the rest of this answer was withheld.",
   length: `Cut at ${MAX_TOKENS} tokens, the playground's limit.`,
@@ -63,7 +63,7 @@ function showAnswer(text, spans, placeholder = "") {
     const mark = document.createElement("mark");
     mark.textContent = slice(span.start, span.end);
     mark.title = `Memorized: ${span.score.toFixed(2)}`;
-    if (span.source) mark.dataset.source = span.source;
+    if (span === spans.findLast((each) => span.source && each.source === span.source)) mark.dataset.source = span.source;
     nodes.push(slice(shown, span.start), mark);
     shown = span.end;
   }
