@@ -5,6 +5,7 @@ import queue
 import threading
 from collections import defaultdict
 from collections.abc import AsyncGenerator
+from concurrent.futures import Future
 from dataclasses import replace
 
 import structlog
@@ -13,7 +14,7 @@ import torch
 from novelprobe.engines.hosted import HostedModel
 from novelprobe.engines.mailbox import Letter, Mailbox, read_mail
 from novelprobe.engines.protocol import EngineStats, Event, Job
-from novelprobe.engines.transformers.loading import EngineOptions, load_model
+from novelprobe.engines.transformers.loading import EngineOptions, LoadedModel, load_model
 from novelprobe.engines.transformers.postprocess import postprocess
 from novelprobe.engines.transformers.sequence import Chunk, Sequence
 from novelprobe.errors import EngineDeadError, RequestFailedError
@@ -24,15 +25,16 @@ log = structlog.get_logger()
 class TransformersEngine:
     def __init__(self, model: HostedModel, options: EngineOptions) -> None:
         self.model, self.layers = model, frozenset(model.all_layers)
-        loaded = load_model(model, options)
-        self.dtype, self.context_length = loaded.dtype, loaded.context_length
         self.alive = True
-        self._runner, self._scheduler = loaded.runner, loaded.scheduler
         self._stats = EngineStats()
         self._arrivals: queue.SimpleQueue[Sequence | None] = queue.SimpleQueue()
         self._listeners: dict[Sequence, tuple[asyncio.AbstractEventLoop, Mailbox]] = {}
-        self._thread = threading.Thread(target=self._work, name="engine", daemon=True)
+        loading: Future[LoadedModel] = Future()
+        self._thread = threading.Thread(
+            target=self._work, args=(options, loading), name="engine", daemon=True
+        )
         self._thread.start()
+        self.dtype, self.context_length = loading.result().dtype, loading.result().context_length
 
     def stats(self) -> EngineStats:
         scheduler = self._scheduler
@@ -64,7 +66,15 @@ class TransformersEngine:
         self._arrivals.put(None)
         self._thread.join()
 
-    def _work(self) -> None:
+    def _work(self, options: EngineOptions, loading: Future[LoadedModel]) -> None:
+        # Loading here too keeps OpenMP to one pool of threads: with two, each sleeps between operations.
+        try:
+            loaded = load_model(self.model, options)
+        except Exception as error:
+            loading.set_exception(error)
+            return
+        self._runner, self._scheduler = loaded.runner, loaded.scheduler
+        loading.set_result(loaded)
         try:
             with torch.inference_mode():
                 while self._receive():
