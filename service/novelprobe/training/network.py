@@ -90,7 +90,7 @@ class Perceptron(nn.Module):
 
 
 def log_share(estimate: Tensor) -> Tensor:
-    """A regression's estimate of a rare event can fall below zero; this bends it into something like a logit."""
+    """A regression's estimate of a rare event can fall below zero; this bends it towards a logit."""
     return nn.functional.softplus(estimate.clamp(min=-0.2), beta=50).log()
 
 
