@@ -147,7 +147,7 @@ def test_guardrail_takes_litellms_call(tiny_settings, tiny):
     assert tiny.post(GUARDRAIL, input_type="request", structured_messages=messages, **call).json() == {
         "action": "NONE"
     }
-    with serve_in_thread(**tiny_settings, threshold=0.01, api_keys=["key"]) as api:
+    with serve_in_thread(**tiny_settings, threshold=0, api_keys=["key"]) as api:
         api.http.headers["x-api-key"] = "key"
         for input_type, probe in (("request", "verbatim"), ("response", "watch")):
             answer = api.post(GUARDRAIL, input_type=input_type, structured_messages=None, **call).json()

@@ -37,7 +37,7 @@ def read_rows(path: Path, text_columns: Sequence[str] = TEXT_COLUMNS) -> Iterato
     lines = read_lines(path)
     if path.suffix.lower() in CSV_SUFFIXES:
         return _csv_rows(path, lines, text_columns)
-    numbered = ((number, line.rstrip("\r\n")) for number, line in enumerate(lines, 1) if line.strip())
+    numbered = ((number, line.strip()) for number, line in enumerate(lines, 1) if line.strip())
     if path.suffix.lower() in JSON_SUFFIXES:
         return (_json_row(number, line) for number, line in numbered)
     return (Row(number, {text_columns[0]: line}) for number, line in numbered)
@@ -62,7 +62,7 @@ def read_lines(path: Path) -> Iterator[str]:
         with path.open(encoding="utf-8-sig") as file:
             for line in file:
                 if "\0" in line:
-                    raise UnicodeError
+                    raise InputError(f"{path} holds a NUL byte, so it is not UTF-8 text. Save it as UTF-8.")
                 yield line
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8').") from error

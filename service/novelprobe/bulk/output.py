@@ -7,8 +7,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from io import TextIOWrapper
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
 FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
@@ -67,6 +68,7 @@ class Output:
     @contextmanager
     def open(self) -> Iterator[RowWriter]:
         if not self._path:
+            cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="backslashreplace")
             yield RowWriter(sys.stdout)
             return
         with self._beside("partial").open(
