@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.servers import serve_in_thread, streamed_text
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from novelprobe.audit.stops import StopScanner
 
@@ -18,6 +19,13 @@ def test_stream_carries_both_audits_and_the_same_text(tiny):
     assert chunks[-1].audit["score"] == pytest.approx(whole.audit["score"], abs=1e-4)
     assert all(chunk.choices for chunk in chunks)
     assert (usage.choices, usage.usage, whole.usage.completion_tokens) == ([], whole.usage, 12)
+
+
+def test_greedy_text_equals_transformers_generate(tiny, tiny_model):
+    tokenizer = AutoTokenizer.from_pretrained(tiny_model.folder)
+    inputs = tokenizer.apply_chat_template(HELLO, add_generation_prompt=True, return_tensors="pt")
+    written = AutoModelForCausalLM.from_pretrained(tiny_model.folder).generate(**inputs, max_new_tokens=12)
+    assert tiny.chat(HELLO).choices[0].message.content == tokenizer.decode(written[0, -12:])
 
 
 def test_sdk_stream_helper_keeps_the_audit(tiny):

@@ -72,7 +72,7 @@ class SerialRunner:
 
     def _parts(self, chunk: Chunk) -> list[Chunk]:
         """A recurrent model continues from its cache only one token at a time."""
-        if chunk.start and self._network._is_stateful:
+        if chunk.start and any(chunk.sequence.private_cache.is_linear):
             return [
                 Chunk(chunk.sequence, position, position + 1) for position in range(chunk.start, chunk.end)
             ]
