@@ -70,7 +70,8 @@ class Auditor:
         _check_answerable(question, judge)
         prompt = await self.tokenize(question.prompt)
         audit = await self._audit_as_written(question, prompt, judge, caller.scope)
-        if question.completion and (recased := sentence_case(question.completion)) != question.completion:
+        judged = question.completion if audit.stage == "completion" else None
+        if judged and (recased := sentence_case(judged)) != judged:
             other = await self._audit_as_written(
                 replace(question, completion=recased), prompt, judge, caller.scope
             )
