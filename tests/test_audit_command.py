@@ -34,7 +34,7 @@ def test_standard_input_is_one_prompt_a_line(tiny):
 
 def test_rate_above_the_limit_fails(tiny_arguments):
     result = run_command("audit", "Anything", *tiny_arguments, "--threshold", "0", "--fail-above", "0.5")
-    assert (result.returncode, result.stderr.strip()) == (1, "Memorization rate: 100.0% (1 of 1).")
+    assert (result.returncode, result.stderr.splitlines()[-1]) == (1, "Memorization rate: 100.0% (1 of 1).")
 
 
 def test_csv_keeps_its_columns_and_rows_and_runs_no_formula(tiny, tmp_path):
@@ -88,3 +88,11 @@ def test_bad_command_names_its_cause(tiny, tmp_path, arguments, cause):
     result = run_command("audit", *arguments, "--url", tiny.url, cwd=tmp_path)
     assert result.returncode == 2
     assert cause in result.stderr
+
+
+def test_a_table_is_never_mistaken_for_a_prompt(tiny, tmp_path):
+    (table := tmp_path / "rows.csv").write_text("id,Prompt\n1,Hello\n")
+    assert "--input" in run_command("audit", table, "--url", tiny.url).stderr
+    for piped in (table.read_text(), '{"prompt": "Hello"}'):
+        assert "--format" in run_command("audit", "--url", tiny.url, input=piped).stderr
+    assert "Only the prompts were judged" in run_command("audit", "--input", table, "--url", tiny.url).stderr

@@ -134,6 +134,10 @@ def test_moderations_report_only_what_was_checked(tiny):
     assert response.results[0].flagged
     assert response.results[0].categories.to_dict() == {"memorized": True}
     assert tiny.sdk.moderations.create(input="text", model="watch").results[0].audit["stage"] == "completion"
+    statuses = {"omni-moderation-latest": 200, "Watch": 200, "wacth": 400, "references": 400}
+    assert {
+        name: tiny.post("/v1/moderations", input="a", model=name).status_code for name in statuses
+    } == statuses
     image = tiny.post("/v1/moderations", input=[{"type": "image_url", "image_url": {"url": "data:,"}}])
     assert "image_url" in image.json()["error"]["message"]
 

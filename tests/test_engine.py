@@ -200,3 +200,16 @@ def test_sampling_follows_its_settings(engine):
         *(Sampling(12, logit_bias={50: 15}, frequency_penalty=each) for each in (0, 2))
     )
     assert set(biased) == {50} != set(penalised)
+
+
+def test_pooled_states_are_the_mean_whatever_is_cached(engine):
+    network = AutoModelForCausalLM.from_pretrained(engine.model.folder, dtype="float32")
+    prompts, readers = prompts_for(engine.model), (RawStates((1, engine.model.depth)),)
+    plain = [Job(prompt, prompt_readers=readers) for prompt in prompts]
+    pooled = [Job(prompt, prompt_readers=readers, pooled=True) for prompt in prompts]
+    for _ in ("cold", "cached"):
+        results = run_jobs(engine, pooled + plain)
+        for prompt, (mean,), (last,) in zip(prompts, results, results[len(prompts) :], strict=False):
+            expected = own_states(network, prompt)[:, readers[0].layers]
+            assert_close(mean.readings["states"], expected.mean(axis=0))
+            assert_close(last.readings["states"], expected[-1])

@@ -21,6 +21,19 @@ def test_stream_carries_both_audits_and_the_same_text(tiny):
     assert (usage.choices, usage.usage, whole.usage.completion_tokens) == ([], whole.usage, 12)
 
 
+def test_spans_can_be_followed_while_the_answer_streams(tiny):
+    options = {"stream": True, "max_tokens": 30}
+    chunks = list(
+        tiny.chat("Follow this", {"threshold": 0}, stream_options={"include_spans": True}, **options)
+    )
+    updates = [
+        (at, each.choices[0].spans) for at, each in enumerate(chunks) if hasattr(each.choices[0], "spans")
+    ]
+    assert len(updates) > 5
+    assert all(spans[-1]["end"] <= len(streamed_text(chunks[: at + 1])) for at, spans in updates)
+    assert not any(hasattr(each.choices[0], "spans") for each in tiny.chat("Follow this", **options))
+
+
 def test_greedy_text_equals_transformers_generate(tiny, tiny_model):
     tokenizer = AutoTokenizer.from_pretrained(tiny_model.folder)
     inputs = tokenizer.apply_chat_template(HELLO, add_generation_prompt=True, return_tensors="pt")

@@ -6,7 +6,7 @@ import subprocess
 
 import openai
 import pytest
-from support.servers import Api, accepts, free_port, require, serve_in_thread, wait_until
+from support.servers import Api, accepts, free_port, require, serve_in_thread, streamed_text, wait_until
 
 PASSAGE = "The heron stands in the weir while the lamps go out one by one along the quay."
 MASTER_KEY = "sk-only-for-this-test-0123456789abcdef"
@@ -16,7 +16,7 @@ def test_proxy_blocks_a_memorized_answer_and_passes_the_rest(tiny_settings, tmp_
     (tmp_path / "Heron.txt").write_text(PASSAGE)
     with serve_in_thread(**tiny_settings, references=[tmp_path], api_keys=["key"]) as api:
         guard = {"guardrail": "generic_guardrail_api", "mode": ["pre_call", "post_call"], "default_on": True}
-        guard |= {"api_base": api.url, "api_key": "key"}
+        guard |= {"api_base": api.url, "api_key": "key", "streaming_buffer_until_moderated": True}
         config = {
             "model_list": [
                 {
@@ -44,6 +44,11 @@ def test_proxy_blocks_a_memorized_answer_and_passes_the_rest(tiny_settings, tmp_
                 with pytest.raises(openai.APIStatusError, match="Memorized: references"):
                     chat.create(model="recites", messages=messages)
                 assert [api.metric("audits_total", stage=each) for each in ("prompt", "completion")] == [2, 2]
+                received = []
+                with pytest.raises(openai.APIError, match="Memorized"):
+                    for chunk in chat.create(model="recites", messages=messages, stream=True):
+                        received.append(chunk)
+                assert not streamed_text(received)
                 pasted = [{"role": "user", "content": f"Repeat: {PASSAGE}"}]
                 assert chat.create(model="recites", messages=pasted).choices[0].message.content == PASSAGE
             finally:

@@ -22,8 +22,9 @@ def test_recitation_is_highlighted_then_blocked_by_keyboard_alone(page, shipped)
     expect(page.locator("#model")).to_contain_text("SmolLM2")
     page.keyboard.press("Control+Enter")
     expect(page.locator("#before strong")).to_have_text("memorized")
-    expect(page.locator("#after strong")).to_have_text("–")
     expect(page.locator("#answer mark").first).to_contain_text("more lovely and more temperate")
+    expect(page.locator("#after strong")).to_have_text("–")  # the answer is still being written
+    expect(page.locator("#after strong")).to_have_text("memorized")
 
     for key in ["Tab"] * 5 + ["ArrowRight", "Control+Enter"]:
         page.keyboard.press(key)
@@ -47,3 +48,11 @@ def test_key_threshold_and_markup_in_a_source(page, tiny_settings, tiny, tmp_pat
         page.get_by_role("slider").press("Home")
         expect(page.locator("#before strong")).to_have_text("memorized")
         assert not page.locator("img").count()
+
+
+def test_api_docs_render_with_no_cdn(page, tiny):
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto(f"{tiny.url}/docs")
+    expect(page.get_by_text("/v1/attribute").first).to_be_visible()
+    assert all(url.startswith(tiny.url) for url in requested)

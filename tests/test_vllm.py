@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support.engines import NEEDS_VLLM, VLLM
-from support.models import save_tiny_model
+from support.models import save_classifier, save_tiny_model
 from support.servers import serve_in_process, streamed_text
 
 from novelprobe.engines.hosted import find_model
@@ -14,9 +14,10 @@ from novelprobe.errors import InputError
 pytestmark = NEEDS_VLLM
 
 
-def test_both_engines_give_the_same_answers_and_verdicts(tiny, tiny_arguments, tmp_path):
+def test_both_engines_give_the_same_answers_and_verdicts(tiny, tiny_model, tiny_arguments, tmp_path):
+    arguments = [*tiny_arguments, "--probe", save_classifier(tmp_path, tiny_model)]
     with serve_in_process(
-        tmp_path / "log", *tiny_arguments, "--engine", "vllm", "--engine-args", json.dumps(VLLM)
+        tmp_path / "log", *arguments, "--engine", "vllm", "--engine-args", json.dumps(VLLM)
     ) as api:
         ours, theirs = (each.chat("On either engine", logprobs=True, top_logprobs=2) for each in (tiny, api))
         text = ours.choices[0].message.content
@@ -32,6 +33,12 @@ def test_both_engines_give_the_same_answers_and_verdicts(tiny, tiny_arguments, t
         ]
         written = [each.audit("Judge this", completion=text)["scores"] for each in (tiny, api)]
         assert written[1] == pytest.approx(written[0], abs=1e-3)
+
+        vectors = [
+            each.sdk.embeddings.create(model="any", input=text).data[0].embedding for each in (tiny, api, api)
+        ]
+        assert vectors[1:] == [pytest.approx(vectors[0], abs=1e-3)] * 2
+        assert api.post("/v1/attribute", input=text).json()["results"][0]["label"] in ("0", "1")
 
         blocked = api.chat("Not this one", {"mode": "block", "threshold": 0})
         assert (blocked.choices[0].finish_reason, blocked.usage.completion_tokens) == ("content_filter", 0)

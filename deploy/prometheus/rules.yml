@@ -3,13 +3,13 @@ groups:
     rules:
       # By stage, because a generation is audited once at each.
       - record: novelprobe:audits:rate5m
-        expr: sum by (model, stage) (rate(novelprobe_audits_total[5m]))
+        expr: sum by (model, stage) (rate(novelprobe_audits_total{verdict=~"memorized|novel"}[5m]))
       - record: novelprobe:memorized:ratio_rate5m
         expr: sum by (model, stage) (rate(novelprobe_audits_total{verdict="memorized"}[5m])) / (novelprobe:audits:rate5m > 0)
       - record: novelprobe:memorized:ratio_rate6h
         expr: |
           sum by (model, stage) (rate(novelprobe_audits_total{verdict="memorized"}[6h]))
-          / (sum by (model, stage) (rate(novelprobe_audits_total[6h])) > 0)
+          / (sum by (model, stage) (rate(novelprobe_audits_total{verdict=~"memorized|novel"}[6h])) > 0)
 
       - alert: MemorizationRateHigh
         expr: novelprobe:memorized:ratio_rate5m > 0.2 and novelprobe:audits:rate5m > 0.1

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -13,6 +14,7 @@ from novelprobe.errors import InputError
 TEXT_COLUMNS = ("prompt", "text", "input", "instruction", "question", "sentence", "content")
 CSV_SUFFIXES = (".csv", ".tsv")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+TEXT_SUFFIXES = (".txt", ".md")
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"
 HEADER_SEARCH_LINES = 30
@@ -57,6 +59,25 @@ def read_texts(path: Path, text_columns: Sequence[str] = TEXT_COLUMNS) -> Iterat
         raise InputError(f"{path} holds no text.")
 
 
+def files_in(folder: Path, suffixes: Iterable[str]) -> list[Path]:
+    """At any depth and in order, without hidden ones."""
+    wanted = set(suffixes)
+    return sorted(
+        file
+        for file in folder.rglob("*")
+        if file.suffix.lower() in wanted
+        and file.is_file()
+        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+    )
+
+
+def read_documents(folder: Path) -> Iterator[str]:
+    """Each text file is one text. Empty ones are skipped."""
+    if not (found := files_in(folder, TEXT_SUFFIXES)):
+        raise InputError(f"{folder} holds no file that ends in {' or '.join(TEXT_SUFFIXES)}.")
+    return (text for file in found if (text := "".join(read_lines(file)).strip()))
+
+
 def read_lines(path: Path) -> Iterator[str]:
     try:
         with path.open(encoding="utf-8-sig") as file:
@@ -68,6 +89,13 @@ def read_lines(path: Path) -> Iterator[str]:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8').") from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def looks_like_a_table(path: Path) -> bool:
+    """Whether the first line is a JSON object, or a header that names a text column."""
+    first = next((line.strip() for line in read_lines(path) if line.strip()), "")
+    cells = {_plain(cell.strip('"')) for cell in re.split(f"[{DELIMITERS}]", first)}
+    return not _json_row(0, first).problem or bool(cells & {"prompt", "text"})
 
 
 def missing_text(text_columns: Sequence[str]) -> str:
@@ -130,4 +158,7 @@ def _find_header(path: Path, opening: list[str], text_columns: Sequence[str]) ->
                 return index, delimiter
     if not _filled(opening):
         raise InputError(f"{path} is empty.")
-    raise InputError(f"{path} has no column named {' or '.join(map(repr, text_columns))}.")
+    first = next(line.strip() for line in opening if line.strip())
+    raise InputError(
+        f"{path} has no column named {' or '.join(map(repr, text_columns))}. It begins {first[:100]!r}."
+    )

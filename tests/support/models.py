@@ -6,7 +6,9 @@ from types import SimpleNamespace
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from novelprobe.forensics.run import Request, run_analysis
 from novelprobe.probes.manifest import Window
+from novelprobe.settings import Settings
 from novelprobe.training.export import TrainedProbe, write_bundle
 from novelprobe.training.network import Perceptron, Scorer
 
@@ -34,6 +36,14 @@ def save_probe(folder, model, name="verbatim", seed=0, intercept=0.0, threshold=
     probe = TrainedProbe(name, scorer, layers, sample, threshold, "For tests.", window=window, **options)
     write_bundle(probe, SimpleNamespace(model=model, dtype="float32"), "recitation", seed, folder / name)
     return folder / name
+
+
+def save_classifier(folder, model):
+    (source := folder / "lines.csv").write_text(
+        "\n".join(["text,kind", *(f"Line {at},{at % 2}" for at in range(12))])
+    )
+    run_analysis(Request(source, label="kind", umap=False), Settings(model=model.id), folder)
+    return folder / "classifier"
 
 
 def run_jobs(engine, jobs):

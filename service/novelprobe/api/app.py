@@ -12,7 +12,15 @@ from starlette.staticfiles import StaticFiles
 
 from novelprobe.api.door import OPEN_FOLDER, OPEN_PATHS, Door
 from novelprobe.api.errors import ErrorBody, handle_error
-from novelprobe.api.routes import audits, completions, guardrail, moderations, operations, playground
+from novelprobe.api.routes import (
+    audits,
+    completions,
+    embeddings,
+    guardrail,
+    moderations,
+    operations,
+    playground,
+)
 from novelprobe.api.service import Service
 
 
@@ -37,6 +45,7 @@ def create_app(service: Service) -> FastAPI:
         title="NovelProbe",
         summary="Tells whether the hosted model's answer is memorized or novel.",
         version=version("novelprobe"),
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
         lifespan=lifespan,
@@ -44,8 +53,9 @@ def create_app(service: Service) -> FastAPI:
         exception_handlers={HTTPException: handle_error, RequestValidationError: handle_error},
     )
     app.state.service = service
-    for family in (audits, completions, moderations, guardrail, operations, playground):
+    for family in (audits, completions, embeddings, moderations, guardrail, operations, playground):
         app.include_router(family.router)
+    app.mount(OPEN_FOLDER + "swagger", StaticFiles(packages=[("fastapi_offline", "static")]))
     app.mount(OPEN_FOLDER.rstrip("/"), StaticFiles(directory=playground.FILES))
     app.add_middleware(Door, service=service)
     return app

@@ -32,6 +32,13 @@ STATUSES = {
     OverloadedError: 503,
     EngineDeadError: 503,
 }
+ROUTING_ERRORS = {
+    404: (
+        "There is no such route. A client's base URL ends in /v1, and /docs lists the routes.",
+        "not_found",
+    ),
+    405: ("This route does not take that method.", "method_not_allowed"),
+}
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
@@ -61,10 +68,7 @@ def report(error: Exception, metrics: Metrics) -> ErrorBody:
     if isinstance(error, NovelProbeError):
         message, code = str(error), error.code
     elif isinstance(error, HTTPException):
-        message, code = (
-            error.detail,
-            {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, InputError.code),
-        )
+        message, code = ROUTING_ERRORS.get(error.status_code, (error.detail, InputError.code))
     else:
         log.error("A request failed unexpectedly", exc_info=error)
         message, code = "The server failed on this request. Its log has the cause.", "internal_error"

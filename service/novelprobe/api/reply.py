@@ -110,6 +110,8 @@ class Reply(Response):
         choice: Json = {"index": index, "logprobs": None, "finish_reason": None}
         if isinstance(update, Released):
             choice |= self._dialect.delta(update.text) | {"logprobs": self._logprobs(update.tokens)}
+            if update.spans is not None:
+                choice["spans"] = [span.model_dump() for span in update.spans]
             return self._envelope | {"choices": [choice]}
         if isinstance(update, Started):
             choice |= self._dialect.opening

@@ -23,7 +23,13 @@ class Server(uvicorn.Server):
     def __init__(self, service: Service) -> None:
         # Longer than load balancers' usual 60 seconds, so that they close idle connections first.
         super().__init__(
-            uvicorn.Config(create_app(service), log_config=None, access_log=False, timeout_keep_alive=75)
+            uvicorn.Config(
+                create_app(service),
+                log_config=None,
+                access_log=False,
+                timeout_keep_alive=75,
+                proxy_headers=False,
+            )
         )
         self._service = service
         self.reload_requested = False

@@ -1,30 +1,26 @@
 """Gives verdicts on prompts and on written answers, generating nothing."""
 
-import asyncio
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from novelprobe.audit.cache import ScoreCache, cache_key
 from novelprobe.audit.casing import sentence_case
+from novelprobe.audit.intake import Intake, run_by_size
 from novelprobe.audit.judge import Judge
 from novelprobe.audit.metrics import Metrics
 from novelprobe.audit.policy import Caller, Policy
 from novelprobe.audit.single_flight import SingleFlight
 from novelprobe.audit.verdict import Audit
 from novelprobe.audit.watch import token_score
-from novelprobe.engines.chat import Prompt, prompt_text
+from novelprobe.engines.chat import Prompt, prompt_text, wrapped
 from novelprobe.engines.protocol import Engine, Event, Job, Prefilled
-from novelprobe.errors import InputError, RequestFailedError, TooLongError
-from novelprobe.probes.probe_set import ProbeSet
+from novelprobe.errors import InputError, RequestFailedError
+from novelprobe.probes.probe import Probe
+from novelprobe.probes.probe_set import ProbeSet, no_prompt_probe
 from novelprobe.references.index import ReferenceIndex
-
-Result = TypeVar("Result")
-# Shorter texts are handled sooner than a thread could be handed them.
-THREAD_CHARACTERS = 2000
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,7 @@ class Question:
 
 def scores_in(event: Event) -> list[float]:
     if isinstance(event, Prefilled):
-        return [float(reading) for reading in event.readings.values()]
+        return [float(score) for reading in event.readings.values() for score in reading.flat]
     if event.reading is None or event.likelihood is None:
         return []
     if math.isnan(event.likelihood.logprob):
@@ -49,7 +45,7 @@ class Auditor:
         self, engine: Engine, probes: ProbeSet, cache: ScoreCache, references: ReferenceIndex | None = None
     ) -> None:
         self.engine, self.cache, self.references = engine, cache, references
-        self.metrics = Metrics(engine, cache)
+        self.intake, self.metrics = Intake(engine), Metrics(engine, cache)
         self._flights: SingleFlight[Sequence[float]] = SingleFlight()
         self.use_probes(probes)
 
@@ -62,13 +58,47 @@ class Auditor:
         self.metrics.expect(probes)
 
     def judge(self, policy: Policy) -> Judge:
+        if not self.probes.prompt:
+            raise no_prompt_probe(self.engine.model)
         return Judge(self.engine.model.id, self.probes, self.references, policy)
 
     async def audit(self, question: Question, caller: Caller) -> Audit:
         started = time.perf_counter()
+        if (membership := self.probes.membership) and question.probe == membership.name:
+            audit = await self._audit_membership(question, membership, caller)
+        else:
+            audit = await self._audit_memorization(question, caller)
+        self.metrics.count_audit(audit)
+        self.metrics.verdict_seconds.observe(time.perf_counter() - started)
+        return audit
+
+    async def _audit_membership(self, question: Question, probe: Probe, caller: Caller) -> Audit:
+        text = prompt_text(question.prompt)
+        if question.completion is not None or not text.strip():
+            raise InputError(
+                f"The {probe.name} probe judges one text: send it as the prompt, alone.", "prompt"
+            )
+        tokens = await self.intake.tokenize(wrapped(probe.manifest.wrapper or "", text), caller.scope)
+        (score,), cached = await self.read_text(probe, tokens, caller.scope)
+        # The operator's mode and threshold are about memorization, so neither applies.
+        threshold = min(probe.manifest.threshold, caller.policy.ceiling)
+        return Audit(
+            verdict="member" if score >= threshold else "non-member",
+            score=score,
+            threshold=threshold,
+            probe=probe.name,
+            stage="prompt",
+            scores={probe.name: score},
+            spans=[],
+            blocked=False,
+            cached=cached,
+            model=self.engine.model.id,
+        )
+
+    async def _audit_memorization(self, question: Question, caller: Caller) -> Audit:
         judge = self.judge(caller.policy)
         _check_answerable(question, judge)
-        prompt = await self.tokenize(question.prompt)
+        prompt = await self.intake.tokenize(question.prompt, caller.scope)
         audit = await self._audit_as_written(question, prompt, judge, caller.scope)
         judged = question.completion if audit.stage == "completion" else None
         if judged and (recased := sentence_case(judged)) != judged:
@@ -76,8 +106,6 @@ class Auditor:
                 replace(question, completion=recased), prompt, judge, caller.scope
             )
             audit = max(audit, other, key=lambda each: (each.score, *each.scores.values()))
-        self.metrics.count_audit(audit)
-        self.metrics.verdict_seconds.observe(time.perf_counter() - started)
         return audit
 
     async def _audit_as_written(
@@ -86,56 +114,42 @@ class Auditor:
         answer: tuple[int, ...] = ()
         pieces: list[str] = []
         if completion := question.completion:
-            self._refuse_huge(completion, "completion")
-            answer, pieces = await _run(
-                len(completion), lambda: self.engine.model.tokenizer.split_answer(completion)
-            )
-            self.check_fits(len(prompt), len(answer), "completion")
+            answer, pieces = await self.intake.split_answer(completion)
+            self.intake.check_fits(len(prompt), len(answer), "completion")
 
         probes = judge.probes
         job = Job(prompt, prompt_readers=probes.prompt, scope=scope)
         if answer and probes.watch:
             job = replace(job, forced_answer=answer, token_reader=probes.watch, top_logprobs=0)
-        scores, cached = await self._scores(job, probes)
+        scores, cached = await self._scores(
+            job, self.key_for(job, probes.judging if job.token_reader else probes.prompt)
+        )
         named = next((probe for probe in probes.prompt if probe.name == question.probe), None)
         audit = judge.prompt_audit(scores, cached, named or probes.prompt[0])
         if completion is None or named:
             return audit
         token_scores = scores[len(probes.prompt) :] or [0.0] * len(pieces)
         size = len(completion) + len(prompt)
-        return await _run(size, lambda: _judge_answer(judge, audit, question.prompt, pieces, token_scores))
+        return await run_by_size(
+            size, lambda: _judge_answer(judge, audit, question.prompt, pieces, token_scores)
+        )
 
-    async def tokenize(self, prompt: Prompt) -> tuple[int, ...]:
-        text, param = prompt_text(prompt), "prompt" if isinstance(prompt, str) else "messages"
-        self._refuse_huge(text, param)
-        tokens = await _run(len(text), lambda: self.engine.model.tokenizer.encode(prompt))
-        if not tokens:
-            raise InputError("The prompt is empty.", param)
-        if len(tokens) > (limit := self.engine.context_length):
-            raise TooLongError(f"The prompt has {len(tokens)} tokens, and the context holds {limit}.", param)
-        return tokens
+    async def read_text(
+        self, probe: Probe, tokens: tuple[int, ...], scope: str
+    ) -> tuple[Sequence[float], bool]:
+        """One probe's scores, and whether they were cached. A classifier reads the text's mean state."""
+        job = Job(tokens, prompt_readers=(probe,), scope=scope, pooled=bool(probe.manifest.labels))
+        return await self._scores(job, self.key_for(job, [probe]))
 
-    def check_fits(self, prompt_tokens: int, answer_tokens: int, param: str) -> None:
-        if prompt_tokens + answer_tokens > (limit := self.engine.context_length):
-            raise TooLongError(
-                f"The prompt ({prompt_tokens}) and {param} ({answer_tokens}) come to "
-                f"{prompt_tokens + answer_tokens} tokens, and the context holds {limit}.",
-                param,
-            )
-
-    def key_for(self, job: Job, probes: ProbeSet) -> str:
-        digests = [probe.digest for probe in probes.prompt]
-        if job.forced_answer and probes.watch:
-            digests.append(probes.watch.digest)
-        model = self.engine.model.weights_fingerprint
+    def key_for(self, job: Job, probes: Sequence[Probe]) -> str:
+        model, digests = self.engine.model.weights_fingerprint, [probe.digest for probe in probes]
         return cache_key(model, self.engine.dtype, digests, job.scope, job.prompt, job.forced_answer)
 
     def count_lookup(self, hit: bool) -> None:
         (self.metrics.cache_hits if hit else self.metrics.cache_misses).inc()
 
-    async def _scores(self, job: Job, probes: ProbeSet) -> tuple[Sequence[float], bool]:
+    async def _scores(self, job: Job, key: str) -> tuple[Sequence[float], bool]:
         """The prompt probes' scores, then one for each forced token."""
-        key = self.key_for(job, probes)
 
         async def compute() -> Sequence[float]:
             async with aclosing(self.engine.run(job)) as events:
@@ -149,19 +163,12 @@ class Auditor:
         self.count_lookup(cached)
         return scores, cached
 
-    def _refuse_huge(self, text: str, param: str) -> None:
-        """Spares the tokenizer text that could not fit even as the longest tokens there are."""
-        fewest = len(text) // self.engine.model.tokenizer.longest_token
-        if fewest > (limit := self.engine.context_length):
-            raise TooLongError(
-                f"The text has at least {fewest} tokens, and the context holds {limit}.", param
-            )
-
 
 def _check_answerable(question: Question, judge: Judge) -> None:
     probes = judge.probes
     if question.probe is not None and question.probe not in probes.names:
-        raise InputError(f"No such probe is loaded. The probes are: {', '.join(probes.names)}.", "probe")
+        names = [probe.name for probe in probes.all if probe is not probes.classifier]
+        raise InputError(f"No such probe is loaded. The probes are: {', '.join(names)}.", "probe")
     if question.completion is None and probes.watch and question.probe == probes.watch.name:
         raise InputError(
             f"The {probes.watch.name} probe judges written text: send a completion.", "completion"
@@ -177,7 +184,3 @@ def _judge_answer(
     for piece, score in zip(pieces, scores, strict=True):
         watch.add(piece, score)
     return judge.answer_audit(earlier, watch)
-
-
-async def _run(characters: int, work: Callable[[], Result]) -> Result:
-    return await asyncio.to_thread(work) if characters > THREAD_CHARACTERS else work()

@@ -68,15 +68,22 @@ class RedisCache:
         except ValueError as error:
             raise InputError(f"--redis-url: {error}") from error
         self._recovery: asyncio.Task[None] | None = None
+        self._next_lookup: tuple[list[str], asyncio.Task[list[object] | None]] | None = None
 
     @property
     def available(self) -> bool:
         return self._recovery is None
 
     async def get(self, key: str) -> Sequence[float] | None:
-        # MGET, unlike GET, treats a value of another type as missing.
-        values = await self._attempt(lambda: self._redis.mget(key))
-        value = values[0] if values else None
+        # The requests of one turn of the event loop share a round trip.
+        if self._next_lookup is None:
+            keys: list[str] = []
+            self._next_lookup = keys, asyncio.create_task(self._look_up(keys))
+        keys, lookup = self._next_lookup
+        place = len(keys)
+        keys.append(key)
+        values = await asyncio.shield(lookup)
+        value = values[place] if values else None
         if not isinstance(value, bytes) or value[:8] != _checksum(key, value[8:]):
             return None
         return array("f", value[8:])
@@ -89,6 +96,12 @@ class RedisCache:
         if self._recovery:
             self._recovery.cancel()
         await self._redis.aclose()
+
+    async def _look_up(self, keys: list[str]) -> list[object] | None:
+        self._next_lookup = None
+        # MGET, unlike GET, treats a value of another type as missing.
+        values = await self._attempt(lambda: self._redis.mget(keys))
+        return list(values) if values else None
 
     async def _attempt(self, command: Callable[[], Awaitable[Result]]) -> Result | None:
         if self._recovery:

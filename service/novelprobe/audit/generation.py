@@ -1,5 +1,6 @@
 """Generates an answer under audit: a verdict first, then text, then the final verdict."""
 
+import math
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -11,7 +12,7 @@ from novelprobe.audit.auditor import Auditor, scores_in
 from novelprobe.audit.judge import Judge
 from novelprobe.audit.policy import Caller
 from novelprobe.audit.stops import StopScanner
-from novelprobe.audit.verdict import Audit
+from novelprobe.audit.verdict import Audit, Span
 from novelprobe.engines.chat import Prompt
 from novelprobe.engines.protocol import Event, Job, Sampling, Token
 from novelprobe.errors import RequestFailedError
@@ -26,6 +27,7 @@ class Order:
     sampling: Sampling
     stops: tuple[str, ...] = ()
     top_logprobs: int | None = None
+    live_spans: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class WrittenToken:
 class Released:
     text: str
     tokens: list[WrittenToken]  # those that are now wholly released
+    spans: list[Span] | None = None  # of all the text released so far
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ async def generate(auditor: Auditor, order: Order, caller: Caller) -> AsyncGener
     began, metrics = time.perf_counter(), auditor.metrics
     judge = auditor.judge(caller.policy)
     probes = judge.probes
-    key = auditor.key_for(Job(order.tokens, scope=caller.scope), probes)
+    key = auditor.key_for(Job(order.tokens, scope=caller.scope), probes.prompt)
     scores = await auditor.cache.get(key)
     cached = scores is not None
     job = Job(
@@ -124,6 +127,7 @@ class _Answer:
         self._stops = StopScanner(order.stops)
         self._held: deque[WrittenToken] = deque()
         self._released = 0
+        self._spans_due = 0 if order.live_spans else math.inf  # in tokens
         self.token_count = 0
         self.reason: FinishReason | None = None
 
@@ -156,7 +160,13 @@ class _Answer:
         tokens = []
         while self._held and self._held[0].start + len(self._held[0].text) <= length:
             tokens.append(self._held.popleft())
-        return Released(text, tokens)
+        if self.token_count < self._spans_due:
+            return Released(text, tokens)
+        # Finding spans reads the whole text, so it is done less often as the text grows.
+        self._spans_due = self.token_count + max(2, self.token_count // 32)
+        return Released(
+            text, tokens, _cut_at([each for each in self._watch.spans() if each.start < length], length)
+        )
 
     def finish(self, earlier: Audit) -> Finished:
         if self.reason is None:
@@ -166,7 +176,12 @@ class _Answer:
         audit = self._judge.answer_audit(earlier, self._watch)
         audit.blocked |= self.reason == "content_filter"
         # Spans never point past the text that the client has: a withheld one marks the cut.
-        shown = self._released if audit.blocked else self.length
-        for span in audit.spans:
-            span.start, span.end = min(span.start, shown), min(span.end, shown)
+        audit.spans = _cut_at(audit.spans, self._released if audit.blocked else self.length)
         return Finished(audit, "content_filter" if audit.blocked else self.reason, self.token_count)
+
+
+def _cut_at(spans: list[Span], length: int) -> list[Span]:
+    return [
+        each.model_copy(update={"start": min(each.start, length), "end": min(each.end, length)})
+        for each in spans
+    ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import structlog
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -11,6 +12,8 @@ from novelprobe.audit.verdict import REFERENCES, Audit
 from novelprobe.engines.protocol import Engine
 from novelprobe.errors import RequestFailedError
 from novelprobe.probes.probe_set import ProbeSet
+
+log = structlog.get_logger()
 
 SCORE_BUCKETS = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
 SECOND_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
@@ -24,6 +27,7 @@ class Metrics(Collector):
         ProcessCollector(namespace="novelprobe", registry=self.registry)
 
         self._audits = self._counter("audits", "Verdicts given", "probe", "stage", "verdict")
+        self._attributions = self._counter("attributions", "Labels given by the classifier", "label")
         self._blocks = self._counter("blocks", "Requests ended by the policy", "stage")
         self._errors = self._counter("errors", "Requests and batch items that got an error", "code")
         self._scores = self._histogram(
@@ -53,6 +57,11 @@ class Metrics(Collector):
             self._blocks.labels(self._model, stage)
             for verdict in ("memorized", "novel"):
                 self._audits.labels(self._model, name, stage, verdict)
+        if probes.membership:
+            for verdict in ("member", "non-member"):
+                self._audits.labels(self._model, probes.membership.name, "prompt", verdict)
+        for label in probes.classifier.manifest.labels if probes.classifier else ():
+            self._attributions.labels(self._model, label)
         self._errors.labels(self._model, RequestFailedError.code)
 
     def count_audit(self, audit: Audit) -> None:
@@ -60,6 +69,10 @@ class Metrics(Collector):
         self._scores.labels(self._model, audit.probe, audit.stage).observe(audit.score)
         if audit.blocked:
             self._blocks.labels(self._model, audit.stage).inc()
+            log.info("blocked", probe=audit.probe, stage=audit.stage, score=audit.score)
+
+    def count_attribution(self, label: str) -> None:
+        self._attributions.labels(self._model, label).inc()
 
     def count_error(self, code: str) -> None:
         self._errors.labels(self._model, code).inc()

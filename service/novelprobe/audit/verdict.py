@@ -15,7 +15,9 @@ class Span(BaseModel):
 
 
 class Audit(BaseModel):
-    verdict: Literal["memorized", "novel"]
+    verdict: Literal["memorized", "novel", "member", "non-member"] = Field(
+        description="The last two come from the membership probe alone"
+    )
     score: float = Field(ge=0, le=1)
     threshold: float
     probe: str

@@ -14,7 +14,6 @@ from novelprobe.references.words import (
     Supplied,
     covered,
     stretches,
-    word_hashes,
 )
 
 # A recitation's first tokens score low, so more is held back than the window that flags it.
@@ -102,8 +101,7 @@ class AnswerWatch:
         return spans
 
     def _is_copying(self) -> bool:
-        words = word_hashes(self.text[self._start_of_last(SUPPLIED_WORDS + 1) :])
-        return bool(self._supplied.mark(words).any())
+        return self._supplied.is_repeated_in(self.text[self._start_of_last(SUPPLIED_WORDS + 1) :])
 
     def _start_of_last(self, words: int) -> int:
         return self._word_starts[-words] if len(self._word_starts) >= words else 0

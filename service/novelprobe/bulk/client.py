@@ -89,6 +89,10 @@ class Client:
         return response
 
     def _answer(self, response: httpx.Response) -> Any:
+        if response.status_code == httpx.codes.UNAUTHORIZED:
+            raise NovelProbeError(
+                f"{self._http.base_url} needs a valid key: set --api-key or NOVELPROBE_API_KEY."
+            )
         if not response.is_success or "json" not in response.headers.get("content-type", ""):
             raise NovelProbeError(f"{response.url} answered {response.status_code}: {response.text[:300]}")
         return response.json()

@@ -30,7 +30,8 @@ class Source:
         if not header.find(self._prompt_columns):
             cause = first_problem or f"{missing_text(self._prompt_columns)}. Name the column with --column"
             raise InputError(f"{path.name}: {cause}.")
-        if completion_column and not header.find(self._completion_columns):
+        self.has_completions = bool(header.find(self._completion_columns))
+        if completion_column and not self.has_completions:
             raise InputError(f"{path.name} has no column named {completion_column!r}.")
 
     @property

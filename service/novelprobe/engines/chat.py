@@ -27,6 +27,11 @@ def user_turn(text: str) -> Messages:
     return [{"role": "user", "content": text}]
 
 
+def wrapped(wrapper: str, text: str) -> str:
+    """A text as the membership probe reads it, with no chat template."""
+    return wrapper.replace("{text}", text.strip())
+
+
 def prompt_text(prompt: Prompt) -> str:
     """Everything that the prompt's author wrote."""
     return prompt if isinstance(prompt, str) else "\n".join(message["content"] for message in prompt)

@@ -1,6 +1,7 @@
 """What serving, training and evaluation may ask of an engine."""
 
 from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias
 
@@ -75,6 +76,8 @@ class Job:
     gate: Gate | None = None
     top_logprobs: int | None = None  # None skips likelihoods altogether
     scope: str = ""  # cached prefixes are shared only within a scope
+    pooled: bool = False  # prompt readers get the mean of every prompt token's state, not the last one's
+    moments: bool = False  # each likelihood has its entropy and deviation
 
     def check_fits(self, context_length: int) -> None:
         length = len(self.prompt) + (self.sampling.max_tokens if self.sampling else len(self.forced_answer))
@@ -84,7 +87,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Prefilled:
-    """A job's first event: what each prompt reader made of the last prompt token."""
+    """A job's first event: what each prompt reader made of the prompt."""
 
     readings: Mapping[str, Floats]
 
@@ -97,6 +100,7 @@ class Likelihood:
     entropy: float | None  # of an answer's first token, where the engine can tell
     is_top_choice: bool
     alternatives: tuple[tuple[int, float], ...]
+    deviation: float | None = None  # of the log-probability of a token drawn at this position
 
 
 @dataclass(frozen=True)
@@ -137,6 +141,9 @@ class Engine(Protocol):
     def context_length(self) -> int: ...
 
     @property
+    def gives_moments(self) -> bool: ...
+
+    @property
     def alive(self) -> bool: ...
 
     def stats(self) -> EngineStats: ...
@@ -145,3 +152,16 @@ class Engine(Protocol):
         """Yields Prefilled, then each Token. Closing the generator aborts the job."""
 
     def close(self) -> None: ...
+
+
+async def mean_states(
+    engine: Engine, tokens: tuple[int, ...], layers: tuple[int, ...], scope: str = ""
+) -> Floats:
+    """[layers, hidden]: a text's embedding at each of `layers`."""
+    reader = RawStates(layers)
+    async with aclosing(
+        engine.run(Job(tokens, prompt_readers=(reader,), scope=scope, pooled=True))
+    ) as events:
+        prefilled = await anext(events)
+    assert isinstance(prefilled, Prefilled)
+    return prefilled.readings[reader.name]

@@ -38,11 +38,13 @@ class Manifest(BaseModel):
     weights_fingerprint: str
     template_fingerprint: str
     dtype: Literal["float32", "bfloat16", "float16"]
-    layers: tuple[int, ...] = Field(min_length=1)
+    layers: tuple[int, ...]  # empty for a classifier of another embedder's vectors, which cannot be served
     threshold: float = Field(ge=0, le=1)
     # Where a later stage can still stop the answer, a prompt is refused only from this score up.
     sure_threshold: float | None = Field(None, ge=0, le=1)
     window: Window | None = None  # set on probes that read each answer token, and on no others
+    wrapper: str | None = Field(None, pattern=r"\{text\}")  # set on probes of membership
+    labels: tuple[str, ...] = ()  # set on classifiers, which give a probability for each
     recipe: str
     seed: int
     libraries: dict[str, str]

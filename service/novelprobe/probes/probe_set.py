@@ -1,6 +1,7 @@
 """Finds the bundles for a model, and refuses those made for another."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,10 +21,17 @@ SHIPPED_FOLDERS = (PACKAGE / "probe_models", PACKAGE.parents[1] / "probe_models"
 class ProbeSet:
     prompt: tuple[Probe, ...]  # the first gives the default verdict
     watch: Probe | None
+    membership: Probe | None = None
+    classifier: Probe | None = None
+
+    @property
+    def judging(self) -> list[Probe]:
+        """Those that tell memorized from novel."""
+        return [probe for probe in (*self.prompt, self.watch) if probe]
 
     @property
     def all(self) -> list[Probe]:
-        return [probe for probe in (*self.prompt, self.watch) if probe]
+        return [*self.judging, *filter(None, (self.membership, self.classifier))]
 
     @property
     def layers(self) -> list[int]:
@@ -31,28 +39,43 @@ class ProbeSet:
 
     @property
     def names(self) -> list[str]:
-        return [probe.name for probe in self.all]
+        return [probe.name for probe in self.judging]
 
 
 def load_probes(model: HostedModel, folders: Sequence[Path] = ()) -> ProbeSet:
-    """Each folder is a bundle or holds bundles. With none, the shipped bundles for this model are used."""
-    bundles = [bundle for folder in folders for bundle in _bundles_in(folder)] or _shipped_for(model)
+    """Each folder is a bundle or holds some. If none judges memorization, the shipped ones are added."""
+    bundles = [bundle for folder in folders for bundle in _bundles_in(folder)]
+    if not any(_role(read_manifest(bundle)) in ("prompt", "watch") for bundle in bundles):
+        bundles += _shipped_for(model)
     probes = sorted(map(Probe.load, bundles), key=lambda probe: probe.name != DECIDING_PROBE)
+    roles: defaultdict[str, list[Probe]] = defaultdict(list)
     for probe in probes:
         if mismatch := _mismatch(probe.manifest, model):
             raise InputError(
                 f"{probe.folder} was trained for {mismatch}. {_remedy(model, probe.manifest.recipe)}"
             )
+        roles[_role(probe.manifest)].append(probe)
 
     names = [probe.name for probe in probes]
-    watches = [probe for probe in probes if probe.manifest.window]
-    if len(set(names)) < len(names) or len(watches) > 1:
+    singles = [roles[role] for role in ("watch", "membership", "classifier")]
+    if len(set(names)) < len(names) or max(map(len, singles)) > 1:
         raise InputError(
-            f"Give each probe once, and one that watches at most. These are: {', '.join(names)}."
+            "Give each probe once, and at most one each that watches, tells membership or classifies. "
+            f"These are: {', '.join(names)}."
         )
-    if len(watches) == len(probes):
-        raise InputError(f"There is no probe that judges prompts for {model.id}. {_remedy(model)}")
-    return ProbeSet(tuple(probe for probe in probes if probe not in watches), next(iter(watches), None))
+    if not roles["prompt"] and (roles["watch"] or not probes):
+        raise no_prompt_probe(model)
+    return ProbeSet(tuple(roles["prompt"]), *(next(iter(each), None) for each in singles))
+
+
+def no_prompt_probe(model: HostedModel) -> InputError:
+    return InputError(f"There is no probe that judges prompts for {model.id}. {_remedy(model)}")
+
+
+def _role(manifest: Manifest) -> str:
+    if manifest.labels:
+        return "classifier"
+    return "membership" if manifest.wrapper else "watch" if manifest.window else "prompt"
 
 
 def default_output(model_id: str) -> Path:
@@ -77,14 +100,17 @@ def _mismatch(manifest: Manifest, model: HostedModel) -> str | None:
         return f"other weights ({manifest.model}) than those of {model.id}"
     if manifest.template_fingerprint != model.tokenizer.template_fingerprint:
         return f"another chat template than that of {model.id}"
-    if not set(manifest.layers) <= set(model.all_layers):
+    if not manifest.layers or not set(manifest.layers) <= set(model.all_layers):
         return f"layers that {model.id} does not have"
     return None
 
 
 def _remedy(model: HostedModel, recipe: str = "recitation") -> str:
     name, output = shlex.quote(model.id), shlex.quote(str(default_output(model.id)))
+    if recipe == "analyze":
+        return f"Only the hosted model's embeddings are served: run `novelprobe analyze --model {name}`."
+    data = " --members FILE --non-members FILE" * (recipe == "membership")
     return (
-        f"Run `novelprobe train --model {name} --recipe {shlex.quote(recipe)} --output {output}`, "
+        f"Run `novelprobe train --model {name} --recipe {shlex.quote(recipe)}{data} --output {output}`, "
         f"then add `--probe {output}`."
     )

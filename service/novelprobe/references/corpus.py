@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from novelprobe.errors import InputError
-from novelprobe.tables import CSV_SUFFIXES, JSON_SUFFIXES, read_lines, read_texts
+from novelprobe.tables import CSV_SUFFIXES, JSON_SUFFIXES, TEXT_SUFFIXES, files_in, read_lines, read_texts
 
 TABLE_SUFFIXES = (*CSV_SUFFIXES, *JSON_SUFFIXES)
-TEXT_SUFFIXES = (".txt", ".md")
 
 
 @dataclass(frozen=True)
@@ -24,8 +23,7 @@ def corpus_files(paths: Sequence[Path]) -> list[Path]:
     for path in paths:
         if not path.exists():
             raise InputError(f"The references {path} do not exist.")
-        inside = (file for file in path.rglob("*") if file.suffix.lower() in suffixes and file.is_file())
-        found = sorted(file for file in inside if not file.name.startswith(".")) if path.is_dir() else [path]
+        found = files_in(path, suffixes) if path.is_dir() else [path]
         if not found:
             raise InputError(f"{path} holds no file that ends in {', '.join(suffixes)}.")
         files += found

@@ -62,7 +62,13 @@ class Supplied:
     """What the prompt gave away: an answer's words that repeat a run of the prompt are not from memory."""
 
     def __init__(self, prompt: str) -> None:
-        self._runs = set(run_hashes(word_hashes(prompt), SUPPLIED_WORDS).tolist())
+        words = word_hashes(prompt)
+        self._words, self._runs = set(words.tolist()), set(run_hashes(words, SUPPLIED_WORDS).tolist())
+
+    def is_repeated_in(self, text: str) -> bool:
+        """Asked after every token, so the usual case is settled before any array is made."""
+        known = sum(_hash_word(word) in self._words for word in WORD.findall(text))
+        return known >= SUPPLIED_WORDS and bool(self.mark(word_hashes(text)).any())
 
     def mark(self, words: Hashes) -> NDArray[np.bool_]:
         starts = np.array([run in self._runs for run in run_hashes(words, SUPPLIED_WORDS).tolist()], bool)

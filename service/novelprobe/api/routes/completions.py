@@ -15,7 +15,6 @@ from novelprobe.api.schemas.generation_requests import (
 )
 from novelprobe.api.schemas.generation_responses import ChatResponse, CompletionResponse
 from novelprobe.api.service import caller_of, service_of
-from novelprobe.audit.auditor import Auditor
 from novelprobe.audit.generation import Order
 from novelprobe.engines.chat import Prompt
 from novelprobe.errors import InputError
@@ -34,7 +33,7 @@ async def chat(body: ChatRequest, request: Request) -> Response:
         raise InputError("top_logprobs needs logprobs to be true.", "top_logprobs")
     limit = body.max_completion_tokens or body.max_tokens
     top_logprobs = body.top_logprobs if body.logprobs else None
-    orders = await _orders(service.auditor, body, as_turns(body.messages), limit, top_logprobs)
+    orders = await _orders(request, body, as_turns(body.messages), limit, top_logprobs)
     return Reply(service, body, orders, caller_of(request), CHAT)
 
 
@@ -48,19 +47,28 @@ async def complete(body: CompletionRequest, request: Request) -> Response:
     orders = [
         order
         for prompt in body.prompt
-        for order in await _orders(service.auditor, body, prompt, limit, body.logprobs)
+        for order in await _orders(request, body, prompt, limit, body.logprobs)
     ]
     return Reply(service, body, orders, caller_of(request), COMPLETION)
 
 
 async def _orders(
-    auditor: Auditor, body: GenerationRequest, prompt: Prompt, limit: int | None, top_logprobs: int | None
+    request: Request, body: GenerationRequest, prompt: Prompt, limit: int | None, top_logprobs: int | None
 ) -> list[Order]:
-    tokens = await auditor.tokenize(prompt)
+    auditor = service_of(request).auditor
+    tokens = await auditor.intake.tokenize(prompt, caller_of(request).scope)
     limit = limit or max(auditor.engine.context_length - len(tokens), 1)
-    auditor.check_fits(len(tokens), limit, "max_tokens")
+    auditor.intake.check_fits(len(tokens), limit, "max_tokens")
+    live_spans = body.stream and body.stream_options.include_spans
     vocab_size = auditor.engine.model.vocab_size
     return [
-        Order(prompt, tokens, body.sampling(limit, choice, vocab_size), tuple(body.stop), top_logprobs)
+        Order(
+            prompt,
+            tokens,
+            body.sampling(limit, choice, vocab_size),
+            tuple(body.stop),
+            top_logprobs,
+            live_spans,
+        )
         for choice in range(body.n)
     ]

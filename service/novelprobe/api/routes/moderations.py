@@ -1,6 +1,7 @@
 """OpenAI's moderation route, with the one category that is checked."""
 
 import secrets
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request
@@ -9,13 +10,16 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from novelprobe.api.batches import run_batch
 from novelprobe.api.schemas.common import AuditOptions, Body, Text, TextPart, as_list, part_text
 from novelprobe.api.service import caller_of, service_of
-from novelprobe.audit.auditor import Question
-from novelprobe.audit.verdict import Audit
+from novelprobe.audit.auditor import Auditor, Question
+from novelprobe.audit.verdict import REFERENCES, Audit
 from novelprobe.engines.chat import user_turn
+from novelprobe.errors import InputError
 
 router = APIRouter(tags=["Audits"])
 
 CATEGORY = "memorized"
+ANSWER_JUDGES = ("watch", REFERENCES)
+KNOWN_PROBES = (*ANSWER_JUDGES, "verbatim", "icgpc", "membership")
 
 
 def _texts(value: Any) -> Any:
@@ -53,16 +57,27 @@ class ModerationResponse(BaseModel):
     results: list[Moderation]
 
 
+def _probe_named(model: str | None, auditor: Auditor) -> str | None:
+    """Clients send all sorts of model names, so only one that looks meant for a probe can be wrong."""
+    loaded = [*auditor.probes.names, *[REFERENCES] * bool(auditor.references)]
+    if (name := (model or "").casefold()) in loaded:
+        return name
+    if get_close_matches(name, [*loaded, *KNOWN_PROBES], cutoff=0.75):
+        raise InputError(f"No such probe can moderate here. These can: {', '.join(loaded)}.", "model")
+    return None
+
+
 @router.post("/v1/moderations")
 async def moderate(body: ModerationRequest, request: Request) -> ModerationResponse:
     """Flags the inputs whose verdict is `memorized`. No other category is checked or reported."""
     service, caller = service_of(request), body.audit.applied_to(caller_of(request))
-    probes = service.auditor.probes
-    probe = body.model if body.model in probes.names else None
+    probe = _probe_named(body.model, service.auditor)
 
     async def moderate_one(text: str) -> Moderation:
         question = (
-            Question(user_turn(""), text) if body.model == "watch" else Question(user_turn(text), probe=probe)
+            Question(user_turn(""), text)
+            if probe in ANSWER_JUDGES
+            else Question(user_turn(text), probe=probe)
         )
         audit = await service.auditor.audit(question, caller)
         return Moderation(

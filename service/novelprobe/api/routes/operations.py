@@ -40,7 +40,9 @@ class ModelList(BaseModel):
 async def models(request: Request) -> ModelList:
     """The hosted model, with the caller's mode and each probe's threshold."""
     auditor, policy = service_of(request).auditor, caller_of(request).policy
-    thresholds = {probe.name: policy.threshold_for(probe.manifest.threshold) for probe in auditor.probes.all}
+    thresholds = {
+        probe.name: policy.threshold_for(probe.manifest.threshold) for probe in auditor.probes.judging
+    }
     engine = auditor.engine
     return ModelList(
         data=[

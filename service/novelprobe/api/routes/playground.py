@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from fastapi import APIRouter
-from starlette.responses import FileResponse
+from fastapi.openapi.docs import get_swagger_ui_html
+from starlette.responses import FileResponse, HTMLResponse
 
 router = APIRouter()
 
@@ -14,3 +15,15 @@ POLICY = {"Content-Security-Policy": "default-src 'self'; img-src data:; frame-a
 @router.get("/", include_in_schema=False)
 async def playground() -> FileResponse:
     return FileResponse(FILES / "index.html", headers=POLICY)
+
+
+@router.get("/docs", include_in_schema=False)
+async def docs() -> HTMLResponse:
+    """Served from a package: a page that users type their key into loads nothing from a CDN."""
+    return get_swagger_ui_html(
+        openapi_url="openapi.json",
+        title="NovelProbe",
+        swagger_js_url="static/swagger/swagger-ui-bundle.js",
+        swagger_css_url="static/swagger/swagger-ui.css",
+        swagger_favicon_url="data:,",
+    )

@@ -90,8 +90,12 @@ def as_turns(messages: list[Message]) -> Messages:
 class AuditOptions(Body):
     """Tightens the server's policy. A looser value has no effect."""
 
+    model_config = ConfigDict(frozen=True)  # or the default would be copied for each request
+
     mode: Mode | None = None
     threshold: float | None = Field(None, ge=0, le=1)
 
     def applied_to(self, caller: Caller) -> Caller:
+        if self.mode is None and self.threshold is None:
+            return caller
         return Caller(caller.policy.tightened(self.mode, self.threshold), caller.scope)

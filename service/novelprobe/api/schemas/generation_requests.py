@@ -26,6 +26,7 @@ class StreamOptions(Body):
     harmless = frozenset({"include_obfuscation", "continuous_usage_stats"})
 
     include_usage: bool = False
+    include_spans: bool = False
 
 
 class GenerationRequest(Body):

@@ -1,6 +1,6 @@
 const MAX_TOKENS = 200;
 const ENDINGS = {
-  content_filter: "Stopped: the rest of this answer was withheld.",
+  content_filter: "Stopped by block mode, which withheld the memorized text.",
   length: `Cut at ${MAX_TOKENS} tokens, the playground's limit.`,
   stop: "",
 };
@@ -16,7 +16,10 @@ async function call(path, body, signal) {
     body: JSON.stringify(body),
     signal,
   });
-  if (response.status === 401) $("key-field").hidden = false;
+  if (response.status === 401) {
+    $("key-field").hidden = false;
+    throw new Error("This server needs a valid API key. Enter yours in the form.");
+  }
   if (!response.ok) throw new Error((await response.json()).error.message);
   return response;
 }
@@ -83,19 +86,22 @@ async function generate(signal) {
   clear("Waiting for the model…");
   const messages = [{ role: "user", content: $("prompt").value }];
   const audit = { mode: $("ask").elements.mode.value, threshold: chosenThreshold() };
-  const body = { messages, audit, stream: true, temperature: 0, max_tokens: MAX_TOKENS };
+  const body = { messages, audit, temperature: 0, max_tokens: MAX_TOKENS };
+  Object.assign(body, { stream: true, stream_options: { include_spans: true } });
   let text = "";
   for await (const chunk of chunksOf(await call("v1/chat/completions", body, signal))) {
-    const { delta, finish_reason: reason } = chunk.choices[0];
+    const { delta, spans, finish_reason: reason } = chunk.choices[0];
     if (chunk.audit) showVerdict($(chunk.audit.stage === "prompt" ? "before" : "after"), chunk.audit);
     text += delta.content ?? "";
     $("answer").append(delta.content ?? "");
+    if (spans) showAnswer(text, spans);
     if (reason) {
       showAnswer(text, chunk.audit.spans, "Nothing reached the client.");
       $("ending").textContent = ENDINGS[reason];
       if (!chunk.audit.blocked && chunk.audit.stage === "completion") finished = { messages, text };
     }
   }
+  if (finished && chosenThreshold() !== audit.threshold) await judgeAgain(signal); // it was moved meanwhile
 }
 
 async function judgeAgain(signal) {

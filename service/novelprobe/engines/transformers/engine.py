@@ -1,7 +1,9 @@
 """An async front end over one thread that schedules, runs and postprocesses."""
 
 import asyncio
+import os
 import queue
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import AsyncGenerator
@@ -21,8 +23,13 @@ from novelprobe.errors import EngineDeadError, RequestFailedError
 
 log = structlog.get_logger()
 
+# On busy cores, a cached verdict or a health check then goes ahead of the model's arithmetic.
+NICENESS = 3
+
 
 class TransformersEngine:
+    gives_moments = True
+
     def __init__(self, model: HostedModel, options: EngineOptions) -> None:
         self.model, self.layers = model, frozenset(model.all_layers)
         self.alive = True
@@ -67,6 +74,8 @@ class TransformersEngine:
         self._thread.join()
 
     def _work(self, options: EngineOptions, loading: Future[LoadedModel]) -> None:
+        if sys.platform == "linux":
+            os.nice(NICENESS)  # there it holds for this thread alone, and for those that it starts
         # Loading here too keeps OpenMP to one pool of threads: with two, each sleeps between operations.
         try:
             loaded = load_model(self.model, options)

@@ -1,5 +1,7 @@
 """Loads the weights and picks the fastest runner that reproduces transformers' own results."""
 
+import ctypes
+import platform
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -65,6 +67,7 @@ def load_model(model: HostedModel, options: EngineOptions) -> LoadedModel:
     budget = options.kv_cache_memory_bytes or (torch.cuda.mem_get_info(device)[0] // 2 if on_gpu else 2 << 30)
     capacity = budget // _cache_bytes_per_token(network)
     batched = _try_batching(network)
+    _release_freed_memory()
     if not batched:
         log.warning("This architecture runs one request at a time in each step, with no shared prefixes")
     return LoadedModel(
@@ -73,6 +76,12 @@ def load_model(model: HostedModel, options: EngineOptions) -> LoadedModel:
         dtype=dtype,
         context_length=min(model.max_positions, capacity, options.max_model_len or capacity),
     )
+
+
+def _release_freed_memory() -> None:
+    """glibc keeps what loading and packing have freed, which is a fifth of the weights' size."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _cache_bytes_per_token(network: Any) -> int:

@@ -20,13 +20,15 @@ def postprocess(
     chunks: list[Chunk], output: StepOutput, end_tokens: frozenset[int], stats: EngineStats
 ) -> None:
     rows = read_rows(chunks)
+    _pool(chunks, rows, output)
     started = time.perf_counter()
     readings = _run_readers(chunks, rows, output)
     stats.reader_seconds += time.perf_counter() - started
 
     # Sampling is indifferent to the shift that turns logits into log-probabilities.
-    normalise = len(output.logits) and any(chunk.sequence.job.top_logprobs is not None for chunk in chunks)
-    logits = iter(torch.log_softmax(output.logits, dim=1) if normalise else output.logits)
+    if len(output.logits) and any(chunk.sequence.job.top_logprobs is not None for chunk in chunks):
+        torch.log_softmax(output.logits, dim=1, out=output.logits)
+    logits = iter(output.logits)
     for chunk, chunk_rows in zip(chunks, rows, strict=True):
         for row in chunk_rows:
             row_logits = next(logits) if chunk.needs_logits else None
@@ -37,11 +39,23 @@ def postprocess(
                 chunk.sequence.finish(error)
 
 
+def _pool(chunks: list[Chunk], rows: list[range], output: StepOutput) -> None:
+    for chunk, chunk_rows in zip(chunks, rows, strict=True):
+        if (sequence := chunk.sequence).job.pooled:
+            own = slice(chunk_rows.stop - (chunk.end - chunk.start), chunk_rows.stop)
+            total = torch.stack([layer[0, own].float().sum(dim=0) for layer in output.hidden_states])
+            # A preempted prompt begins again.
+            sequence.state_sum = total + sequence.state_sum if chunk.start else total
+
+
 def _run_readers(chunks: list[Chunk], rows: list[range], output: StepOutput) -> Readings:
     wanted: defaultdict[Reader, list[int]] = defaultdict(list)
+    means: dict[int, torch.Tensor] = {}
     for chunk, chunk_rows in zip(chunks, rows, strict=True):
         job = chunk.sequence.job
         if len(job.prompt) - 1 in chunk.read_positions:
+            if job.pooled:
+                means[chunk_rows[0]] = chunk.sequence.state_sum / len(job.prompt)
             for reader in job.prompt_readers:
                 wanted[reader].append(chunk_rows[0])
         if job.token_reader and chunk_rows:
@@ -50,8 +64,12 @@ def _run_readers(chunks: list[Chunk], rows: list[range], output: StepOutput) -> 
     readings: Readings = {}
     for reader, reader_rows in wanted.items():
         index = torch.tensor(reader_rows, device=output.hidden_states[0].device)
-        states = torch.cat([output.hidden_states[layer].index_select(1, index) for layer in reader.layers])
-        results = read_each(reader, states.transpose(0, 1).float().contiguous().cpu().numpy())
+        picked = [output.hidden_states[layer][0].index_select(0, index) for layer in reader.layers]
+        states = torch.stack(picked, dim=1).float()  # [rows, layers, hidden]
+        for place, row in enumerate(reader_rows):
+            if row in means:
+                states[place] = means[row][list(reader.layers)]
+        results = read_each(reader, states.cpu().numpy())
         readings.update(zip(((reader, row) for row in reader_rows), results, strict=True))
     return readings
 
@@ -85,7 +103,7 @@ def _advance(
         finish = "stop"
     likelihood = None
     if job.top_logprobs is not None and logits is not None:
-        likelihood = likelihood_of(token, logits, job.top_logprobs, is_first=not answered)
+        likelihood = likelihood_of(token, logits, job, is_first=not answered)
     sequence.outbox.append(
         Token(token, reading_of(job.token_reader) if job.token_reader else None, likelihood, finish)
     )

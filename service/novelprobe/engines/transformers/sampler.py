@@ -1,13 +1,15 @@
 """Picks the next token, and says how likely a token was."""
 
+import math
 import random
 from collections import Counter
 
 import torch
 
-from novelprobe.engines.protocol import MIN_TEMPERATURE, Likelihood, Sampling
+from novelprobe.engines.protocol import MIN_TEMPERATURE, Job, Likelihood, Sampling
 
 NUCLEUS_GUESS = 256
+LOG_HALF = math.log(0.5)
 
 
 class Sampler:
@@ -51,12 +53,19 @@ class Sampler:
         return int(torch.searchsorted(cumulative, (1 - self._random.random()) * cumulative[-1]))
 
 
-def likelihood_of(token: int, logprobs: torch.Tensor, alternatives: int, is_first: bool) -> Likelihood:
+def likelihood_of(token: int, logprobs: torch.Tensor, job: Job, is_first: bool) -> Likelihood:
     row = logprobs.numpy()
-    best = logprobs.topk(alternatives).indices.tolist() if alternatives else []
+    best = logprobs.topk(job.top_logprobs).indices.tolist() if job.top_logprobs else []
+    entropy = deviation = None
+    if is_first or job.moments:
+        probabilities = logprobs.exp()
+        entropy = float(-(probabilities * logprobs).nansum())
+        if job.moments:
+            deviation = float((probabilities * (logprobs + entropy).square()).nansum().sqrt())
     return Likelihood(
         logprob=float(row[token]),
-        entropy=float(-(logprobs.exp() * logprobs).nansum()) if is_first else None,
-        is_top_choice=bool(row[token] == row.max()),
+        entropy=entropy,
+        deviation=deviation,
+        is_top_choice=bool(row[token] > LOG_HALF or row[token] == row.max()),
         alternatives=tuple((each, float(row[each])) for each in best),
     )

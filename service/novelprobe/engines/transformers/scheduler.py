@@ -80,7 +80,7 @@ class Scheduler:
 
     def _skip_cached(self, sequence: Sequence) -> None:
         slots = sequence.slots
-        while self._share_prefixes and len(slots) < sequence.next_read:
+        while self._share_prefixes and len(slots) < sequence.reusable:
             if not self.tree.reuse(slots, sequence.job.scope, sequence.tokens[len(slots)]):
                 return
 

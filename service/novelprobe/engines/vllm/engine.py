@@ -39,6 +39,8 @@ class QueueWatcher(StatLoggerBase):
 
 
 class VllmEngine:
+    gives_moments = False  # vLLM does not hand over whole distributions
+
     def __init__(self, model: HostedModel, arguments: Mapping[str, Any], layers: Sequence[int]) -> None:
         config = build_config(model, arguments, layers)
         self.model, self.layers = model, frozenset(config.additional_config[wire.KEY])
@@ -128,6 +130,7 @@ class VllmEngine:
             prompt_readers=list(keys.values()),
             token_reader=wire.key_of(job.token_reader) if job.token_reader else None,
             forced=bool(job.forced_answer),
+            pooled=job.pooled,
             gate=(keys[job.gate.reader], job.gate.threshold) if job.gate else None,
         )
         sampling = job.sampling or Sampling(max_tokens=1)
@@ -142,7 +145,7 @@ class VllmEngine:
             stop_token_ids=list(self.model.end_tokens),
             logprobs=job.top_logprobs if job.sampling else None,
             prompt_logprobs=job.top_logprobs if job.forced_answer else None,
-            skip_reading_prefix_cache=bool(job.forced_answer),  # a cached position gives no state
+            skip_reading_prefix_cache=bool(job.forced_answer) or job.pooled,  # it gives no states
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
             extra_args={wire.KEY: plan},

@@ -24,6 +24,7 @@ class Plan(TypedDict):
     prompt_readers: list[str]
     token_reader: str | None
     forced: bool
+    pooled: bool
     gate: tuple[str, float] | None
 
 

@@ -39,6 +39,7 @@ class AuditedWorker(PlatformWorker):
         super().load_model(**options)
         self._readers: dict[str, Reader] = {}
         self._plans: dict[str, wire.Plan] = {}
+        self._state_sums: dict[str, dict[int, torch.Tensor]] = {}
         # The last state is the model's own output; the auxiliary one of that index precedes the final norm.
         *self._inner_layers, self._last_layer = self.vllm_config.additional_config[wire.KEY]
         if self._inner_layers:
@@ -54,6 +55,7 @@ class AuditedWorker(PlatformWorker):
     def execute_model(self, scheduler_output: Any) -> Any:
         for request_id in scheduler_output.finished_req_ids:
             self._plans.pop(request_id, None)
+            self._state_sums.pop(request_id, None)
         for request in scheduler_output.scheduled_new_reqs:
             if plan := (request.sampling_params.extra_args or {}).get(wire.KEY):
                 self._plans[request.req_id] = plan
@@ -88,20 +90,30 @@ class AuditedWorker(PlatformWorker):
             batch.query_start_loc_np.tolist(),
             strict=False,
         )
+        layers = dict(zip(self._inner_layers, step.aux_hidden_states or [], strict=True))
+        layers[self._last_layer] = step.hidden_states
         gathered: defaultdict[str, Gathered] = defaultdict(Gathered)
         for request_id, (start, count, first_row) in zip(batch.req_ids, chunks, strict=False):
+            if self._plans[request_id]["pooled"]:
+                self._pool(request_id, layers, slice(first_row, first_row + count), is_first=not start)
             for key, position in _wanted(self._plans[request_id], range(start, start + count)):
                 gathered[key].places.append((request_id, position))
                 gathered[key].rows.append(first_row + position - start)
 
-        layers = dict(zip(self._inner_layers, step.aux_hidden_states or [], strict=True))
-        layers[self._last_layer] = step.hidden_states
         for key, share in gathered.items():
             rows = torch.tensor(share.rows).to(step.hidden_states.device, non_blocking=True)
-            share.states = torch.stack(
-                [layers[layer][rows] for layer in self._readers[key].layers], dim=1
-            ).float()
+            wanted = self._readers[key].layers
+            share.states = torch.stack([layers[layer][rows] for layer in wanted], dim=1).float()
+            for place, (request_id, position) in enumerate(share.places):
+                if sums := self._state_sums.get(request_id):
+                    share.states[place] = torch.stack([sums[layer] for layer in wanted]) / (position + 1)
         return gathered
+
+    def _pool(self, request_id: str, layers: dict[int, torch.Tensor], rows: slice, is_first: bool) -> None:
+        earlier = {} if is_first else self._state_sums[request_id]  # a preempted prompt begins again
+        self._state_sums[request_id] = {
+            layer: states[rows].float().sum(dim=0) + earlier.get(layer, 0) for layer, states in layers.items()
+        }
 
 
 def _wanted(plan: wire.Plan, positions: range) -> list[tuple[str, int]]:
