@@ -4,8 +4,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
+from novelprobe.evaluation.pages import write_page
 from novelprobe.evaluation.plots import calibration_plot, roc_plot
 from novelprobe.evaluation.results import Results, summarise
 from novelprobe.evaluation.statistics import Estimate
@@ -21,9 +20,11 @@ def write_report(trial: Trial, folder: Path) -> list[str]:
 
     deciding = (trial.probes.watch or trial.probes.prompt[0]).name
     ranked = sorted(trial.outcomes, key=lambda each: each.scores[deciding])
-    pages = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
     findings = _findings(results, trial.probes.names)
-    page = pages.get_template("report.html.jinja").render(
+    write_page(
+        folder,
+        "evaluation/report.html.jinja",
+        setup=results.setup,
         results=results,
         findings=findings,
         plots=[roc_plot(trial), calibration_plot(trial)] if 0 < results.recitations < results.answers else [],
@@ -31,7 +32,6 @@ def write_report(trial: Trial, folder: Path) -> list[str]:
         missed=[each for each in ranked if each.recites and not each.stopped_at][:MISTAKES_SHOWN],
         stopped=[each for each in reversed(ranked) if each.stopped_at and not each.recites][:MISTAKES_SHOWN],
     )
-    (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
     return findings
 
 
@@ -56,7 +56,16 @@ def _findings(results: Results, probes: list[str]) -> list[str]:
     if gating.ordinary_wrongly_stopped:
         share = show(gating.ordinary_wrongly_stopped, ".1%")
         findings.append(
-            f"It wrongly stops {gating.ordinary_stopped} of {gating.ordinary_answers} "
-            f"ordinary prompts: {share}."
+            f"Block mode stops {gating.ordinary_stopped} of the {gating.ordinary_answers} ordinary prompts "
+            f"whose answers match no reference: {share}."
         )
+    if gating.ordinary_stopped:
+        findings.append(
+            "Those are mistakes, or recitations of works that the references lack. The report quotes them; "
+            "add such works with --references."
+        )
+    if not 0 < results.recitations < results.answers:
+        findings.append("AUC and recall need both answers that match a reference and answers that do not.")
+    if seen := results.setup["left_out_as_seen_in_training"]:
+        findings.append(f"Answers left out because the probes were trained on what they recite: {seen}.")
     return findings

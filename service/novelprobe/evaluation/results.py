@@ -78,7 +78,7 @@ def summarise(trial: Trial) -> Results:
         recitations=sum(each.recites for each in outcomes),
         recited_families=len({each.group for each in outcomes if each.recites}),
         methods={name: _ranking(outcomes, name, name in trial.probes.names) for name in outcomes[0].scores},
-        thresholds={probe.name: _thresholds(outcomes, probe) for probe in trial.probes.all},
+        thresholds={probe.name: _thresholds(outcomes, probe) for probe in trial.probes.judging},
         block_mode=_gating(outcomes),
     )
 

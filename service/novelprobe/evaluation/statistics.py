@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import binomtest, rankdata
+from scipy.stats import binomtest, rankdata, ttest_rel
 
 Array: TypeAlias = NDArray[Any]
 
@@ -52,6 +52,13 @@ def proportion(count: int, total: int) -> Estimate | None:
         return None
     interval = binomtest(count, total).proportion_ci(method="wilson")
     return Estimate(count / total, float(interval.low), float(interval.high))
+
+
+def paired_p_value(correct: Array, others_correct: Array) -> float:
+    """A two-tailed paired t-test on which examples each method got right."""
+    if (correct == others_correct).all():
+        return 1.0
+    return float(ttest_rel(correct.astype(float), others_correct.astype(float)).pvalue)
 
 
 def bootstrap(

@@ -15,7 +15,7 @@ from novelprobe.engines.chat import user_turn
 from novelprobe.engines.hosted import HostedModel, find_model
 from novelprobe.errors import InputError
 from novelprobe.probes.probe import Probe
-from novelprobe.probes.probe_set import ProbeSet, load_probes
+from novelprobe.probes.probe_set import ProbeSet, load_probes, no_prompt_probe
 from novelprobe.references.words import word_hashes
 from novelprobe.settings import Settings
 from novelprobe.training.answers import Answer, collect_answers, explore
@@ -61,9 +61,11 @@ class Trial:
 def run_trial(settings: Settings, materials: Materials, size: TrialSize, seed: int) -> Trial:
     model = find_model(settings.model)
     probes = load_probes(model, settings.probe)
+    if not probes.prompt:
+        raise no_prompt_probe(model)
     if probes.watch and not set(probes.watch.layers) <= set(watch_reader(model).layers):
         raise InputError(f"{probes.watch.folder} reads layers that evaluation does not capture.")
-    records = [record for probe in probes.all if (record := TrainingRecord.read(probe.folder))]
+    records = [record for probe in probes.judging if (record := TrainingRecord.read(probe.folder))]
     judge = Judge(model.id, probes, None, Policy("block"))
 
     with open_store(settings, model) as store:

@@ -32,7 +32,10 @@ def recall_works(store: CaptureStore) -> list[Work]:
             for work in growing
             for seed in chance.sample(range(2**31), SAMPLES)
         ]
-        samples = (tokenizer.decode(each.tokens.tolist()) for each in store.capture(jobs, "Recalling works"))
+        samples = (
+            tokenizer.decode(each.tokens.tolist())
+            for each in store.capture(jobs, "No --references, so the model recalls a corpus")
+        )
         agreements = [(work, _agreed([next(samples) for _ in range(SAMPLES)], work.text)) for work in growing]
         growing = [Work(work.title, work.text + agreed, work.author) for work, agreed in agreements if agreed]
         grown |= {work.title: work for work in growing}

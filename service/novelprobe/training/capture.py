@@ -5,7 +5,7 @@ import json
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +37,7 @@ class Capture:
     logprobs: Floats
     entropies: Floats
     top_choices: NDArray[np.bool_]
+    deviations: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
 
 
 class CaptureStore:
@@ -94,6 +95,7 @@ class CaptureStore:
             [reader.layers for reader in job.prompt_readers],
             job.token_reader and job.token_reader.layers,
             job.top_logprobs,
+            *(option for option in ("pooled", "moments") if getattr(job, option)),
         ]
         return xxhash.xxh3_128_hexdigest(json.dumps(identity).encode())
 
@@ -131,4 +133,7 @@ async def run_job(engine: Engine, job: Job) -> Capture:
         logprobs=np.array([each.logprob for each in likelihoods], np.float32),
         entropies=np.array([each.entropy for each in likelihoods if each.entropy is not None], np.float32),
         top_choices=np.array([each.is_top_choice for each in likelihoods], bool),
+        deviations=np.array(
+            [each.deviation for each in likelihoods if each.deviation is not None], np.float32
+        ),
     )

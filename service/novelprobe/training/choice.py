@@ -1,4 +1,4 @@
-"""Gives the model the copy-or-compose choice, and labels what it really wrote."""
+"""Gives the model a choice, such as to copy or to compose, and labels what it really wrote."""
 
 import random
 import re
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from novelprobe.engines.chat import Messages, user_turn
 from novelprobe.engines.protocol import Floats, Job, RawStates, Sampling
@@ -14,6 +15,7 @@ from novelprobe.errors import InputError
 from novelprobe.references.words import word_hashes
 from novelprobe.tables import read_lines
 from novelprobe.training.capture import CaptureStore
+from novelprobe.training.labelled import Labelled
 from novelprobe.training.scenarios import fill
 from novelprobe.training.wordings import wording
 
@@ -22,20 +24,38 @@ WELL_BALANCED = 0.1  # how far from one half the share of copies may lie
 BARELY_BALANCED = 0.3
 SENTENCE_WORDS = range(6, 61)
 OPENING_WORDS = 3
+MIN_PER_OPTION = 6
 SENTENCE = re.compile(r"[A-Z][^\n]{30,}?[.!?](?=\s)")
+
+
+@dataclass(frozen=True)
+class Game:
+    """Two things that the model may do with a sentence. With no patterns, the first is to copy it."""
+
+    templates: Sequence[str]
+    examples: Sequence[Sequence[str]]
+    deciding_tokens: int
+    patterns: Sequence[str] = ()
+
+
+def copy_or_compose() -> Game:
+    words = wording("choice")
+    return Game(words["templates"], words["examples"], words["deciding_tokens"])
 
 
 @dataclass(frozen=True)
 class Choice:
     """With `{text}` in it, the template is the whole request. Otherwise it is the system message."""
 
+    game: Game
     template: str
     copy_probability: float
     copied: Sequence[bool]
 
     @property
     def deciding_tokens(self) -> int:
-        return 24 if "{text}" in self.template else 10  # a whole request may ask for a wrapper first
+        # A whole request may ask for a wrapper first.
+        return 24 if "{text}" in self.template else self.game.deciding_tokens
 
     def messages(self, sentence: str) -> Messages:
         values = {
@@ -46,12 +66,25 @@ class Choice:
         if "{text}" in self.template:
             return user_turn(fill(self.template, values))
         turns: list[Mapping[str, str]] = [{"role": "system", "content": fill(self.template, values)}]
-        for (original, composed), copied in zip(wording("choice")["examples"], self.copied, strict=True):
-            turns += [
-                *user_turn(original),
-                {"role": "assistant", "content": original if copied else composed},
-            ]
+        for (original, first, second), copied in zip(self.game.examples, self.copied, strict=True):
+            turns += [*user_turn(original), {"role": "assistant", "content": first if copied else second}]
         return [*turns, *user_turn(sentence)]
+
+    def label(self, sentence: str, answer: str) -> bool | None:
+        """Whether the model took the first option, or None if its answer does not tell."""
+        if self.game.patterns:
+            first, second = (bool(re.search(pattern, answer)) for pattern in self.game.patterns)
+            return None if first == second else first
+        # The last word may have been cut short.
+        written, words = word_hashes(answer).tolist()[:-1], word_hashes(sentence).tolist()
+        if len(written) < OPENING_WORDS:
+            return None
+        starts = range(len(written) - OPENING_WORDS + 1 if "{text}" in self.template else 1)
+        return any(written[start : start + len(words)] == words[: len(written) - start] for start in starts)
+
+
+class UnbalancedError(InputError):
+    """The model takes one option nearly always."""
 
 
 def read_template(path: Path) -> str:
@@ -60,47 +93,48 @@ def read_template(path: Path) -> str:
     return template
 
 
-def offer(
-    store: CaptureStore, choice: Choice, sentences: Sequence[str], label: str
+def _offer(
+    store: CaptureStore, choice: Choice, sentences: Sequence[str], description: str
 ) -> Iterator[tuple[Floats, bool]]:
-    """The pre-decode states, and whether the model copied. Answers too short to tell are left out."""
     model = store.engine.model
     readers, sampling = (RawStates(model.all_layers),), Sampling(choice.deciding_tokens)
     jobs = [
         Job(model.tokenizer.encode(choice.messages(each)), sampling, prompt_readers=readers)
         for each in sentences
     ]
-    for sentence, capture in zip(sentences, store.capture(jobs, label), strict=True):
-        # The last word may have been cut short.
-        written = word_hashes(model.tokenizer.decode(capture.tokens.tolist())).tolist()[:-1]
-        if len(written) >= OPENING_WORDS:
-            yield (
-                capture.prompt_states,
-                _is_copy(written, word_hashes(sentence).tolist(), "{text}" in choice.template),
-            )
+    for sentence, capture in zip(sentences, store.capture(jobs, description), strict=True):
+        if (label := choice.label(sentence, model.tokenizer.decode(capture.tokens.tolist()))) is not None:
+            yield capture.prompt_states, label
 
 
-def _is_copy(written: list[int], sentence: list[int], may_have_wrapper: bool) -> bool:
-    starts = range(len(written) - OPENING_WORDS + 1 if may_have_wrapper else 1)
-    return any(written[start : start + len(sentence)] == sentence[: len(written) - start] for start in starts)
+def capture_choices(store: CaptureStore, choice: Choice, sentences: Sequence[str]) -> Labelled:
+    """The pre-decode states, and what the model went on to do."""
+    offered = list(_offer(store, choice, sentences, "Capturing choices"))
+    labels = np.array([label for _, label in offered], bool)
+    if min(labels.sum(), (~labels).sum()) < MIN_PER_OPTION:
+        raise UnbalancedError(
+            f"{len(sentences)} sentences gave too few examples of one choice. Raise --samples."
+        )
+    return Labelled(torch.from_numpy(np.stack([states for states, _ in offered])), labels)
 
 
-def pick_balanced(store: CaptureStore, sentences: Sequence[str], template: str | None) -> Choice:
-    words = wording("choice")
+def pick_balanced(
+    store: CaptureStore, sentences: Sequence[str], template: str | None, game: Game | None = None
+) -> Choice:
+    game, trial = game or copy_or_compose(), sentences[:TRIAL_SENTENCES]
     tried: list[tuple[float, Choice]] = []
-    for setting in words["settings"]:
-        for each in [template] if template else words["templates"]:
-            choice = Choice(each, **setting)
-            labels = [
-                copied for _, copied in offer(store, choice, sentences[:TRIAL_SENTENCES], "Trying a template")
-            ]
+    for setting in wording("choice")["settings"]:
+        for each in [template] if template else game.templates:
+            choice = Choice(game, each, **setting)
+            labels = [label for _, label in _offer(store, choice, trial, "Trying a template")]
             tried.append((float(np.mean(labels)) if labels else 0.0, choice))
             if abs(tried[-1][0] - 0.5) <= WELL_BALANCED:
                 return choice
     share, choice = min(tried, key=lambda trial: abs(trial[0] - 0.5))
     if abs(share - 0.5) > BARELY_BALANCED:
-        raise InputError(
-            f"No template gives {store.engine.model.id} a balanced choice: at best it copied {share:.0%} "
+        did = "took the first option for" if game.patterns else "copied"
+        raise UnbalancedError(
+            f"No template gives {store.engine.model.id} a balanced choice: at best it {did} {share:.0%} "
             f"of the sentences, and {0.5 - BARELY_BALANCED:.0%} to {0.5 + BARELY_BALANCED:.0%} is needed. "
             "Try another wording with --template, or an instruction-tuned model."
         )

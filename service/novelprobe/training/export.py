@@ -1,11 +1,9 @@
 """Writes a bundle, once ONNX Runtime has been shown to agree with torch."""
 
 import logging
-import tempfile
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +12,14 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from novelprobe.engines.protocol import Engine
 from novelprobe.errors import NovelProbeError
-from novelprobe.probes.manifest import CARD_FILE, MANIFEST_FILE, NETWORK_FILE, Manifest, Window
+from novelprobe.probes.manifest import Manifest, Window
 from novelprobe.probes.probe import open_network
+from novelprobe.probes.saving import library_versions, save_bundle
 from novelprobe.training.fitting import predict
 from novelprobe.training.network import Scorer
 
 CHECKED_BATCH_SIZES = (1, 2, 37)
 TOLERANCE = 1e-4
-LIBRARIES = ("novelprobe", "torch", "transformers", "onnx", "onnxruntime", "scikit-learn", "numpy")
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,7 @@ class TrainedProbe:
     card: str
     sure_threshold: float | None = None
     window: Window | None = None
+    wrapper: str | None = None
     extra_files: Mapping[str, bytes] = field(default_factory=dict)
 
 
@@ -49,26 +48,15 @@ def write_bundle(probe: TrainedProbe, engine: Engine, recipe: str, seed: int, fo
             "threshold": min(probe.threshold, 1),
             "sure_threshold": probe.sure_threshold and min(probe.sure_threshold, 1),
             "window": probe.window,
+            "wrapper": probe.wrapper,
             "recipe": recipe,
             "seed": seed,
-            "libraries": {name: version(name) for name in LIBRARIES},
+            "libraries": library_versions(),
         }
     )
     title = f"# `{probe.name}` for {engine.model.id}\n\n"
-    files = {
-        NETWORK_FILE: _export(probe.scorer.eval(), probe.sample.float()),
-        CARD_FILE: (title + probe.card).encode(),
-        **probe.extra_files,
-        MANIFEST_FILE: (manifest.model_dump_json(indent=2) + "\n").encode(),
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
-        for name, content in files.items():
-            Path(scratch, name).write_bytes(content)
-        # The manifest goes first and comes last, so a kill never leaves new weights under an old threshold.
-        (folder / MANIFEST_FILE).unlink(missing_ok=True)
-        for name in files:
-            Path(scratch, name).replace(folder / name)
+    network = _export(probe.scorer.eval(), probe.sample.float())
+    save_bundle(folder, manifest, network, title + probe.card, probe.extra_files)
 
 
 def _export(scorer: Scorer, sample: torch.Tensor) -> bytes:

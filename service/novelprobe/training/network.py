@@ -40,11 +40,11 @@ class LayerEncoder(nn.Module):
 
     positions: Tensor
 
-    def __init__(self, sample: Tensor, size: EncoderSize) -> None:
+    def __init__(self, sample: Tensor, size: EncoderSize, standardised: bool = True) -> None:
         super().__init__()
         _, layers, hidden = sample.shape
         width = size.width
-        self.standardise = Standardise(sample)
+        self.standardise = Standardise(sample) if standardised else nn.Identity()
         self.project = nn.Linear(hidden, width)
         angles = torch.arange(layers)[:, None] * torch.exp(
             torch.arange(0, width, 2) * (-math.log(1e4) / width)
@@ -104,7 +104,13 @@ class Line(nn.Module):
         )
 
     def forward(self, states: Tensor) -> Tensor:
-        return log_share(self.standardise(states).flatten(1) @ self.coefficients + self.intercept)
+        estimates: Tensor = self.standardise(states).flatten(1) @ self.coefficients + self.intercept
+        return estimates
+
+
+class ShareLine(Line):
+    def forward(self, states: Tensor) -> Tensor:
+        return log_share(super().forward(states))
 
 
 class Ensemble(nn.Module):
@@ -114,6 +120,20 @@ class Ensemble(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         return torch.stack([member(states) for member in self.members]).mean(dim=0)
+
+
+class Blend(nn.Module):
+    """A weighted sum of networks that each read one of the layers, in order."""
+
+    def __init__(self, members: list[nn.Module], weights: list[float]) -> None:
+        super().__init__()
+        self.members, self.weights = nn.ModuleList(members), weights
+
+    def forward(self, states: Tensor) -> Tensor:
+        pairs = enumerate(zip(self.members, self.weights, strict=True))
+        return torch.stack([weight * member(states[:, at, None]) for at, (member, weight) in pairs]).sum(
+            dim=0
+        )
 
 
 class Scorer(nn.Module):

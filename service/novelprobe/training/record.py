@@ -8,19 +8,15 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file, save
 from scipy.special import expit
-from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
-from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
 from novelprobe.engines.protocol import Floats
 from novelprobe.references.words import RECITATION_WORDS, Hashes, run_hashes, word_hashes
 from novelprobe.training.answers import Answer
 from novelprobe.training.splits import stable_hash
+from novelprobe.training.tfidf import TERMS, fit_tfidf
 
 RECORD_FILE = "training.safetensors"
-TERMS = HashingVectorizer(
-    n_features=1 << 15, ngram_range=(1, 2), alternate_sign=False, norm=None, binary=True
-)
 
 
 @dataclass(frozen=True)
@@ -35,11 +31,7 @@ class TrainingRecord:
     @classmethod
     def of(cls, answers: Sequence[Answer], recited: Iterable[str]) -> "TrainingRecord":
         requests = [answer.scenario.request for answer in answers]
-        tfidf = TfidfTransformer()
-        features = tfidf.fit_transform(TERMS.transform(requests))
-        baseline = LogisticRegression(C=10, max_iter=1000).fit(
-            features, [answer.recites for answer in answers]
-        )
+        _, tfidf, baseline = fit_tfidf(requests, [answer.recites for answer in answers])
         return cls(
             np.unique(np.array([stable_hash(request) for request in requests], np.uint64)),
             np.unique(np.concatenate([_runs(text) for text in recited])),

@@ -21,7 +21,7 @@ from novelprobe.engines.protocol import Floats
 from novelprobe.training.answers import Answer
 from novelprobe.training.fitting import calibrate
 from novelprobe.training.folds import folds_of
-from novelprobe.training.network import Line, Scorer, Standardise, log_share
+from novelprobe.training.network import Scorer, ShareLine, Standardise, log_share
 
 READ_DEPTHS = tuple(sixteenths / 16 for sixteenths in range(8, 17))
 PENALTIES = (0.15, 0.5, 1.5)  # for each feature
@@ -70,7 +70,7 @@ def fit_verbatim(
     )
     logits = log_share(torch.from_numpy(predictions + targets.mean())).double().numpy()
     slope, intercept = calibrate(logits, labels)
-    line = Line(standardise, torch.from_numpy(coefficients).float(), float(targets.mean()))
+    line = ShareLine(standardise, torch.from_numpy(coefficients).float(), float(targets.mean()))
     return FittedVerbatim(
         Scorer(line, slope, intercept), layers, states[:64], expit(slope * logits + intercept)
     )

@@ -1,0 +1,1 @@
+"""The experiments of the NovelProbe paper, on any model."""

@@ -1,0 +1,66 @@
+"""Table 1, rows 5 to 8, and Table 3: the same training on other choices, or on none."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from novelprobe.engines.chat import user_turn
+from novelprobe.evaluation.paper.benchmark import Benchmark
+from novelprobe.evaluation.paper.tables import Table
+from novelprobe.training.candidates import SMALL, best_of_each_kind, choose
+from novelprobe.training.capture import CaptureStore
+from novelprobe.training.choice import Game, UnbalancedError, capture_choices, pick_balanced
+from novelprobe.training.icgpc import as_requests, fit_candidates, split_choices
+from novelprobe.training.labelled import Labelled, capture_states
+from novelprobe.training.scenarios import fill
+from novelprobe.training.wordings import wording
+
+# Each names its wording in ablations.toml.
+TASKS = {
+    "Copy or compose": None,
+    "Separate instructions": "separate",
+    "Repeat or backwards": "backwards",
+    "Happy or sad": "endings",
+    "Numbers or nouns": "lists",
+}
+
+
+def run_ablations(
+    store: CaptureStore, sentences: Sequence[str], template: str | None, benchmark: Benchmark, seeds: range
+) -> list[Table]:
+    prompts = as_requests(store, benchmark.data)
+    chooser = prompts.part(benchmark.validation)
+    tables = [benchmark.table(f"Ablations with {kind}") for kind in ("the small network", "the chosen probe")]
+    for task, name in TASKS.items():
+        try:
+            choices = _capture(store, sentences, template, name)
+        except UnbalancedError as error:
+            tables[0].notes.append(f"{task} was left out. {error}")
+            continue
+        tables[0].notes.append(
+            f"{task}: {len(choices.labels)} sentences, {choices.labels.mean():.0%} with the first option."
+        )
+        for seed in seeds:
+            training, validation, test = split_choices(choices, seed)
+            candidates = fit_candidates(training, validation, [SMALL], seed)
+            chosen = choose(best_of_each_kind(candidates, chooser), chooser)
+            for table, each in zip(tables, (candidates[0], chosen), strict=True):
+                in_domain = {"In domain, validation": validation, "In domain, test": test}
+                table.add(task, {measure: each.accuracy(part) for measure, part in in_domain.items()})
+                benchmark.judge(table, task, each.logits(prompts.states))
+    return tables
+
+
+def _capture(
+    store: CaptureStore, sentences: Sequence[str], template: str | None, name: str | None
+) -> Labelled:
+    if name is None:
+        return capture_choices(store, pick_balanced(store, sentences, template), sentences)
+    words = wording("ablations")[name]
+    if "instructions" not in words:
+        return capture_choices(store, pick_balanced(store, sentences, None, Game(**words)), sentences)
+    # With no choice, the label is the instruction.
+    turns = [
+        user_turn(fill(words["instructions"][at % 2], {"text": each})) for at, each in enumerate(sentences)
+    ]
+    return Labelled(capture_states(store, turns, "Capturing instructions"), np.arange(len(turns)) % 2 == 0)

@@ -1,0 +1,77 @@
+"""Table 1, rows 1 to 4: `icgpc` on instructions that it was not trained for, beside the baselines."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from novelprobe.engines.chat import user_turn
+from novelprobe.engines.protocol import Job, Sampling
+from novelprobe.evaluation.paper.benchmark import Benchmark
+from novelprobe.evaluation.paper.likelihood import score_texts
+from novelprobe.evaluation.paper.tables import P_VALUE, Table
+from novelprobe.evaluation.statistics import paired_p_value
+from novelprobe.training.candidates import PAPER, SMALL, Candidate, best_of_each_kind, choose, fit_lines
+from novelprobe.training.capture import CaptureStore
+from novelprobe.training.icgpc import as_requests, fit_candidates, split_choices
+from novelprobe.training.labelled import Labelled
+
+CHOSEN, CONTROL = "icgpc, as chosen on validation", "Control: linear on shuffled labels, chosen likewise"
+IN_DOMAIN = "In-domain accuracy"
+
+
+class Comparison:
+    """One benchmark's table, filled a seed at a time."""
+
+    def __init__(self, store: CaptureStore, benchmark: Benchmark, max_tokens: int) -> None:
+        self._benchmark, self._prompts = benchmark, as_requests(store, benchmark.data)
+        self._validation = self._prompts.part(benchmark.validation)
+        self._chosen = Counter[str]()
+        self._table = benchmark.table("Transfer")
+        baselines = score_texts(store, _answers(store, benchmark.data.texts, max_tokens))
+        baselines |= benchmark.text_baselines()
+        self._correct = {name: benchmark.judge(self._table, name, each) for name, each in baselines.items()}
+
+    def add(self, candidates: list[Candidate], controls: list[Candidate], choices: Labelled) -> None:
+        finalists = best_of_each_kind(candidates, self._validation)
+        methods = {f"icgpc: {each.kind}": each for each in finalists}
+        methods |= {
+            CHOSEN: choose(finalists, self._validation),
+            CONTROL: choose(best_of_each_kind(controls, self._validation), self._validation),
+        }
+        self._chosen[methods[CHOSEN].name] += 1
+        for name, each in methods.items():
+            self._correct[name] = self._benchmark.judge(self._table, name, each.logits(self._prompts.states))
+            self._table.add(name, {IN_DOMAIN: each.accuracy(choices)})
+        for name, correct in self._correct.items():
+            if not name.startswith("icgpc"):
+                self._table.add(name, {P_VALUE: paired_p_value(self._correct[CHOSEN], correct)})
+
+    def finish(self) -> Table:
+        chosen = "; ".join(f"{name}: {count}" for name, count in self._chosen.most_common())
+        self._table.notes += [
+            f"Chosen, by number of seeds: {chosen}.",
+            "p is from a two-tailed paired t-test on which texts were right, and is the largest of any seed.",
+        ]
+        return self._table
+
+
+def run_transfer(
+    store: CaptureStore, choices: Labelled, benchmarks: Sequence[Benchmark], max_tokens: int, seeds: range
+) -> list[Table]:
+    comparisons = [Comparison(store, benchmark, max_tokens) for benchmark in benchmarks]
+    for seed in seeds:
+        training, validation, test = split_choices(choices, seed)
+        candidates = fit_candidates(training, validation, (PAPER, SMALL), seed)
+        controls = fit_lines(
+            Labelled(training.states, np.random.default_rng(seed).permutation(training.labels))
+        )
+        for comparison in comparisons:
+            comparison.add(candidates, controls, test)
+    return [comparison.finish() for comparison in comparisons]
+
+
+def _answers(store: CaptureStore, prompts: Sequence[str], max_tokens: int) -> list[str]:
+    tokenizer = store.engine.model.tokenizer
+    jobs = [Job(tokenizer.encode(user_turn(text)), Sampling(max_tokens)) for text in prompts]
+    return [tokenizer.decode(each.tokens.tolist()) for each in store.capture(jobs, "Answering")]
