@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -37,7 +38,7 @@ def audit(
         str | None,
         Option(help="The column of written answers to judge.", show_default="completion, if there is one"),
     ] = None,
-    format: Annotated[Format, Option(help="What standard input holds.")] = Format.txt,
+    format: Annotated[Format | None, Option(help="What standard input holds.", show_default="txt")] = None,
     fail_above: Annotated[
         float | None,
         Option(min=0, max=1, metavar="RATE", help="Exit with 1 above this rate, or on any bad row."),
@@ -53,6 +54,7 @@ def audit(
     from novelprobe.bulk.client import Destination
     from novelprobe.bulk.run import audit_file
     from novelprobe.bulk.source import Source
+    from novelprobe.tables import looks_like_a_table
 
     local = {"model": model, "probe": probe, "references": references, "threshold": threshold}
     local |= {"engine": engine, "engine_args": engine_args}
@@ -61,6 +63,8 @@ def audit(
     )
     if text is not None and input:
         raise InputError("Give a prompt or --input, not both.")
+    if text and "." in text and os.path.isfile(text):  # noqa: PTH113 (Path raises on a long text)
+        raise InputError(f"{text} is a file. To audit its rows, give it with --input.")
     if text is None and not input and sys.stdin.isatty():
         raise InputError("Give a prompt, --input FILE, or prompts on standard input.")
 
@@ -69,14 +73,27 @@ def audit(
             input = Path(scratch, "argument.jsonl")
             input.write_text(json.dumps({"prompt": text}))
         elif input in (None, Path("-")):
-            input = Path(scratch, f"standard input.{format}")
+            input = Path(scratch, f"standard input.{format or Format.txt}")
             with input.open("wb") as spool:
                 shutil.copyfileobj(sys.stdin.buffer, spool)
+            if not format and looks_like_a_table(input):
+                raise InputError(
+                    "Standard input looks like CSV or JSON Lines. Say which with --format, or --format txt."
+                )
         assert input is not None
-        tally = audit_file(Source(input, column, completion_column), output, destination)
+        source = Source(input, column, completion_column)
+        tally = audit_file(source, output, destination)
 
+    if len(source.columns) > 1 and not source.has_completions:
+        print(
+            "Only the prompts were judged. If a column holds answers, name it with --completion-column.",
+            file=sys.stderr,
+        )
+    fails = fail_above is not None and (tally.rate > fail_above or tally.failed > 0)
+    if fails:
+        print(f"The rate is above {fail_above:.1%}, or a row was bad: --fail-above fails.", file=sys.stderr)
     print(tally.summary(), file=sys.stderr)
     if not tally.audited:
         raise InputError("No row could be audited.")
-    if fail_above is not None and (tally.rate > fail_above or tally.failed):
+    if fails:
         raise Exit(1)

@@ -1,3 +1,4 @@
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -6,20 +7,64 @@ from typer import Option
 from novelprobe.cli import options
 
 
+class Kind(StrEnum):
+    recitation = "recitation"
+    transfer = "transfer"
+    ablations = "ablations"
+    membership = "membership"
+    zero_shot = "zero-shot"
+
+
+USERS = {
+    "probe": ["recitation", "zero-shot"],
+    "references": ["recitation"],
+    "prompts": ["recitation"],
+    "texts": ["transfer", "ablations", "membership"],
+    "template": ["transfer", "ablations"],
+    "members": ["membership"],
+    "non_members": ["membership"],
+    "benchmark": ["transfer", "membership", "zero-shot"],
+    "group": ["transfer", "zero-shot"],
+}
+
+
 def evaluate(
+    experiment: Annotated[
+        Kind, Option(help="recitation measures the served probes; the rest are the paper's.")
+    ] = Kind.recitation,
     model: options.Model = None,
     probe: options.Probes = None,
     references: options.References = None,
     prompts: options.Prompts = None,
+    texts: options.Texts = None,
+    template: options.Template = None,
+    members: options.Members = None,
+    non_members: options.NonMembers = None,
+    benchmark: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Texts to test on, labelled 1 or 0. Repeatable.")
+    ] = None,
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="Rows of --benchmark that share it are never split.")
+    ] = None,
     output: Annotated[Path, Option(metavar="DIR", help="For results.json and report.html.")] = Path("report"),
-    samples: Annotated[int, Option(min=0, help="Generated requests about held-out works.")] = 1000,
-    max_prompts: Annotated[int, Option(min=1, help="How many of --prompts to draw.")] = 1000,
-    max_tokens: Annotated[int, Option(min=1, help="The length of answers to --prompts.")] = 64,
+    samples: Annotated[
+        int, Option(min=0, help="Generated requests about held-out works or, for icgpc, sentences.")
+    ] = 1000,
+    max_prompts: Annotated[
+        int, Option(min=1, help="How many to draw from --prompts, or from each benchmark.")
+    ] = 1000,
+    max_tokens: Annotated[int, Option(min=1, help="The length of answers to those prompts.")] = 64,
     seed: options.Seed = 0,
+    seeds: Annotated[
+        int, Option(min=1, help="How many seeds, from --seed up, the paper's probes train with.")
+    ] = 5,
     engine: options.EngineName = None,
     engine_args: options.EngineArgs = None,
 ) -> None:
-    """Generate answers, label them by the references, and measure the probes beside simple baselines."""
+    """Measure probes beside simple baselines, on generated answers or in one of the paper's experiments."""
+    options.refuse_unused(experiment, locals(), USERS)
+
+    from novelprobe.evaluation.paper.run import Experiment, run_experiment
     from novelprobe.evaluation.report import write_report
     from novelprobe.evaluation.trial import TrialSize, run_trial
     from novelprobe.logs import configure_logs
@@ -30,9 +75,14 @@ def evaluate(
     settings = read_settings(
         model=model, engine=engine, engine_args=engine_args, probe=probe, references=references
     )
-    materials = read_materials(settings.references, prompts or [])
-    output.mkdir(parents=True, exist_ok=True)
-    trial = run_trial(settings, materials, TrialSize(samples, max_prompts, max_tokens), seed)
-    for finding in write_report(trial, output):
-        print(finding)
+    if experiment is Kind.recitation:
+        materials = read_materials(settings.references, prompts or [])
+        output.mkdir(parents=True, exist_ok=True)
+        trial = run_trial(settings, materials, TrialSize(samples, max_prompts, max_tokens), seed)
+        print(*write_report(trial, output), sep="\n")
+    else:
+        files = (texts, members, non_members, template, benchmark or [], group)
+        drawn = range(seed, seed + (1 if experiment is Kind.zero_shot else seeds))  # it trains nothing
+        plan = Experiment(experiment, *files, samples, max_prompts, max_tokens, drawn)
+        print(*(table.markdown() for table in run_experiment(settings, plan, output)), sep="\n\n", end="\n\n")
     print(f"Wrote {output / 'report.html'} and {output / 'results.json'}.")

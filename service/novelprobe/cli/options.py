@@ -1,10 +1,13 @@
 """Options that several commands share."""
 
 import json
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import BadParameter, Option
+
+from novelprobe.errors import InputError
 
 
 def _json_object(text: str) -> dict[str, Any]:
@@ -15,6 +18,15 @@ def _json_object(text: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise BadParameter("not a JSON object")
     return value
+
+
+def refuse_unused(choice: str, given: Mapping[str, object], users: Mapping[str, Collection[str]]) -> None:
+    """`users` names, for each option, the recipes or experiments that read it."""
+    for name, choices in users.items():
+        if given[name] and choice not in choices:
+            raise InputError(
+                f"--{name.replace('_', '-')} is not for {choice}, only for {', '.join(choices)}."
+            )
 
 
 Model = Annotated[
@@ -43,6 +55,13 @@ Prompts = Annotated[
     list[Path] | None,
     Option(metavar="FILE", help="Ordinary prompts, in CSV, JSON Lines or text. Repeatable."),
 ]
+Texts = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Sentences to offer the choice on or, for membership, texts with a label."),
+]
+Template = Annotated[Path | None, Option(metavar="FILE", help="Another wording of icgpc's choice.")]
+Members = Annotated[Path | None, Option(metavar="PATH", help="Texts that the model was trained on.")]
+NonMembers = Annotated[Path | None, Option(metavar="PATH", help="Texts that it was not trained on.")]
 Threshold = Annotated[
     float | None,
     Option(metavar="T", help="The score from which a verdict is memorized.", show_default="each probe's own"),

@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Option
 
 from novelprobe.cli import options
-from novelprobe.errors import InputError
 
 
 class Recipe(StrEnum):
@@ -14,6 +13,18 @@ class Recipe(StrEnum):
     verbatim = "verbatim"
     watch = "watch"
     icgpc = "icgpc"
+    membership = "membership"
+
+
+RECITATION = ("recitation", "verbatim", "watch")
+USERS = {
+    "references": RECITATION,
+    "prompts": RECITATION,
+    "texts": ["icgpc", "membership"],
+    "template": ["icgpc"],
+    "members": ["membership"],
+    "non_members": ["membership"],
+}
 
 
 def train(
@@ -24,18 +35,18 @@ def train(
     ] = None,
     references: options.References = None,
     prompts: options.Prompts = None,
-    texts: Annotated[
-        Path | None, Option(metavar="FILE", help="icgpc: sentences to offer the choice on.")
-    ] = None,
-    template: Annotated[
-        Path | None, Option(metavar="FILE", help="icgpc: another wording of the choice.")
-    ] = None,
+    texts: options.Texts = None,
+    template: options.Template = None,
+    members: options.Members = None,
+    non_members: options.NonMembers = None,
     samples: Annotated[int, Option(min=1, help="Prompts to answer or, for icgpc, sentences.")] = 3200,
     seed: options.Seed = 0,
     engine: options.EngineName = None,
     engine_args: options.EngineArgs = None,
 ) -> None:
     """Train probes for a model. With no files, the model writes its own data. A killed run resumes."""
+    options.refuse_unused(recipe, locals(), USERS)
+
     from novelprobe.logs import configure_logs
     from novelprobe.probes.probe_set import default_output
     from novelprobe.settings import read_settings
@@ -43,22 +54,23 @@ def train(
     from novelprobe.training.export import write_bundle
     from novelprobe.training.icgpc import read_choice_inputs, train_icgpc
     from novelprobe.training.materials import read_materials
+    from novelprobe.training.membership import train_membership
     from novelprobe.training.recitation import train_recitation
+    from novelprobe.training.texts import read_membership
 
     configure_logs()
     settings = read_settings(model=model, engine=engine, engine_args=engine_args, references=references)
-    is_choice = recipe is Recipe.icgpc
-    if (references or prompts) if is_choice else (texts or template):
-        others = "--references and --prompts" if is_choice else "--texts and --template"
-        raise InputError(f"{others} are not for the {recipe} recipe. Choose another with --recipe.")
     # Files are read, and the output made, before the slow part.
-    choice_inputs = read_choice_inputs(texts, template)
-    materials = read_materials([] if is_choice else settings.references, prompts or [])
+    labelled = read_membership(texts, members, non_members) if recipe is Recipe.membership else None
+    choice_inputs = read_choice_inputs(None if labelled else texts, template)
+    materials = read_materials(settings.references if recipe in RECITATION else [], prompts or [])
     folder = output or default_output(settings.model)
     folder.mkdir(parents=True, exist_ok=True)
 
     with open_store(settings) as store:
-        if is_choice:
+        if labelled:
+            trained = [train_membership(store, labelled, seed)]
+        elif recipe is Recipe.icgpc:
             trained = [train_icgpc(store, choice_inputs, samples, seed)]
         else:
             trained = [

@@ -1,0 +1,1 @@
+"""Analyses a collection of texts or images through its embeddings."""

@@ -1,0 +1,111 @@
+"""Runs every analysis on a collection's embeddings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from novelprobe.evaluation.statistics import Array
+from novelprobe.forensics.classifier import discriminants
+from novelprobe.forensics.collection import Collection
+from novelprobe.forensics.contest import Classification, run_contest
+from novelprobe.forensics.embedders import Embeddings
+from novelprobe.forensics.geometry import Components, principal_components
+from novelprobe.forensics.images import pixels_of
+from novelprobe.forensics.phrases import PhraseFinder
+from novelprobe.forensics.regression import Axis, Property, explain, properties_of, recovered
+from novelprobe.forensics.task import Task
+from novelprobe.forensics.wording import wording_features
+
+LEADING_COMPONENTS = 10
+LEADING_DISCRIMINANTS = 5
+PIXELS = "Plain pixels"
+
+
+@dataclass(frozen=True)
+class View:
+    """What one embedder's principal components show."""
+
+    embedder: str
+    variance_shares: list[float]
+    components: list[Axis]
+    recovered: dict[str, float]  # each property's R squared on the leading components together
+
+
+@dataclass(frozen=True)
+class Supervised:
+    classification: Classification
+    human_against_generated: Classification | None
+    discriminants: list[Axis]
+    class_phrases: dict[str, list[str]]
+    logits: Array = field(repr=False)
+    positions: Array = field(repr=False)  # [items, discriminants], NaN where an item has no label
+
+
+@dataclass(frozen=True)
+class Analysis:
+    properties: dict[str, Property]
+    components: list[Components]
+    views: list[View]
+    supervised: Supervised | None
+
+
+def analyse(
+    collection: Collection, embedders: Sequence[Embeddings], task: Task | None, seed: int
+) -> Analysis:
+    properties = properties_of(collection)
+    finder = PhraseFinder(collection.texts, collection.distinct, seed) if collection.texts else None
+    components = [principal_components(each.vectors[:, -1], seed) for each in embedders]
+    views = [
+        _view(each.name, own, properties, finder) for each, own in zip(embedders, components, strict=True)
+    ]
+    supervised = _supervise(collection, embedders, task, properties, finder) if task else None
+    return Analysis(properties, components, views, supervised)
+
+
+def _view(
+    name: str, components: Components, properties: dict[str, Property], finder: PhraseFinder | None
+) -> View:
+    leading = components.values[:, :LEADING_COMPONENTS]
+    axes = [
+        explain(f"PC{at + 1}", components.shares[at], values, properties, finder)
+        for at, values in enumerate(leading.T)
+    ]
+    fits = {
+        against: fit for against, each in properties.items() if (fit := recovered(leading, each)) is not None
+    }
+    return View(name, components.shares, axes, fits)
+
+
+def _supervise(
+    collection: Collection,
+    embedders: Sequence[Embeddings],
+    task: Task,
+    properties: dict[str, Property],
+    finder: PhraseFinder | None,
+) -> Supervised:
+    def for_every_item(values: Array) -> Array:
+        spread = np.full((len(collection.names), *values.shape[1:]), np.nan)
+        spread[task.rows] = values
+        return spread
+
+    wording = wording_features(collection.texts) if collection.texts else None
+    if collection.images:
+        embedders = [*embedders, Embeddings(PIXELS, pixels_of(collection))]
+    classification, logits = run_contest(task, embedders, wording)
+    binary = task.human_against_generated()
+    positions = for_every_item(discriminants(logits)[:, :LEADING_DISCRIMINANTS])
+    return Supervised(
+        classification=classification,
+        human_against_generated=run_contest(binary, embedders, wording)[0] if binary else None,
+        discriminants=[
+            explain(f"LD{at + 1}", None, values, properties, finder) for at, values in enumerate(positions.T)
+        ],
+        class_phrases={
+            name: finder.find(for_every_item(task.labels == at))[0]
+            for at, name in enumerate(task.classes)
+            if finder
+        },
+        logits=logits,
+        positions=positions,
+    )
