@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import engine, peers, service
+from benchmarks import engine, limits, peers, service
 from benchmarks.harness import Prompts
 from novelprobe.settings import DEFAULT_MODEL
 
@@ -13,6 +13,8 @@ PARTS = [
     service.latency,
     service.cached,
     service.bulk,
+    limits.oversize,
+    limits.million,
 ]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -1,13 +1,15 @@
 """What the audit and the capture cost, in process."""
 
 import asyncio
-import statistics
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
+import numpy as np
 import torch
+from scipy.stats import sem
 from transformers import AutoModelForCausalLM
 
 from benchmarks.harness import CLIENTS, NEW_TOKENS, report
@@ -18,9 +20,10 @@ from novelprobe.audit.policy import Caller
 from novelprobe.engines.hosted import find_model
 from novelprobe.engines.protocol import Job, RawStates, Sampling
 from novelprobe.engines.start import start_engine
+from novelprobe.engines.transformers.postprocess import postprocess
 from novelprobe.probes.probe_set import load_probes
 from novelprobe.training.capture import CaptureStore
-from novelprobe.training.choice import Choice
+from novelprobe.training.choice import Choice, copy_or_compose
 from novelprobe.training.wordings import wording
 
 
@@ -46,29 +49,45 @@ def audit_cost(engine, probes, conversations, rounds):
         "audited": lambda scope: [generate(auditor, order, Caller(scope=scope)) for order in orders],
     }
     time_streams(runs["audited"]("warm-up"))
-    before, seconds = engine.stats().reader_seconds, {name: [] for name in runs}
+    seconds, outside = ({name: [] for name in runs} for _ in range(2))
     for turn in range(rounds):
         for name in sorted(runs, reverse=turn % 2):
-            seconds[name].append(time_streams(runs[name](f"{name} {turn}")))
-    extra = [
-        100 * (audited / bare - 1) for bare, audited in zip(seconds["bare"], seconds["audited"], strict=True)
-    ]
-    report("audit's cost, median of paired runs", statistics.median(extra), "%")
-    report("  their standard deviation", statistics.stdev(extra), "%")
-    report(
-        "  time inside probes", 100 * (engine.stats().reader_seconds - before) / sum(seconds["audited"]), "%"
-    )
+            with timing_work_outside_the_model() as spent:
+                seconds[name].append(time_streams(runs[name](f"{name} {turn}")))
+            outside[name].append(sum(spent))
+    bare = np.array(seconds["bare"])
+    for method, times in (("work outside the model", outside), ("whole runs", seconds)):
+        extra = 100 * (np.array(times["audited"]) - times["bare"]) / bare
+        report(f"audit's cost, by {method}", extra.mean(), f"% (standard error {sem(extra):.2f})")
+
+
+@contextmanager
+def timing_work_outside_the_model():
+    """Audited and bare runs make the same forward passes, whose time varies far more than the audit takes.
+
+    So this times the rest: each step's postprocessing, and all of the event loop, though it runs in parallel.
+    """
+    spent, loop_started = [], time.thread_time()
+
+    def timed(*arguments):
+        started = time.perf_counter()
+        postprocess(*arguments)
+        spent.append(time.perf_counter() - started)
+
+    with patch("novelprobe.engines.transformers.engine.postprocess", timed):
+        yield spent
+    spent.append(time.thread_time() - loop_started)
 
 
 def overhead(options, prompts):
     model = find_model(options.model)
     with closing(start_engine(model, "transformers", {})) as engine:
-        audit_cost(engine, load_probes(model), prompts.conversations(CLIENTS), rounds=6)
+        audit_cost(engine, load_probes(model), prompts.conversations(CLIENTS), rounds=12)
 
 
 def capture(options, prompts):
     model, words = find_model(options.model), wording("choice")
-    choice = Choice(words["templates"][0], **words["settings"][0])
+    choice = Choice(copy_or_compose(), words["templates"][0], **words["settings"][0])
     recipes = {
         "recitation": (prompts.conversations(48), NEW_TOKENS),
         "icgpc": ([choice.messages(each) for each in prompts.take(16)], choice.deciding_tokens),

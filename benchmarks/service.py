@@ -91,12 +91,12 @@ def cached(options, prompts):
             chats = [chat_body(options.model, each) for each in prompts.conversations(16)]
             busy = asyncio.create_task(send_all(f"{server.url}/v1/chat/completions", chats))
             result = await send_all(
-                url, itertools.takewhile(lambda _: not busy.done(), bodies * 200), clients=8
+                url, itertools.takewhile(lambda _: not busy.done(), itertools.cycle(bodies)), clients=8
             )
-            await busy
-            return result
+            return result, await busy
 
-        for state, result in (("idle", quiet), ("busy", asyncio.run(while_generating()))):
+        busy, generation = asyncio.run(while_generating())
+        for state, result in (("idle", quiet), ("busy", busy)):
             report(f"cached verdicts, model {state}", result.per_second, "/s")
             report("  99th percentile", result.milliseconds(0.99), "ms")
             report(
@@ -104,3 +104,4 @@ def cached(options, prompts):
                 100 * statistics.mean(each["cached"] for each in result.answers),
                 "%",
             )
+        report("  generation meanwhile", generation.tokens_per_second, "tokens/s")
