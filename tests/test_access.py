@@ -21,7 +21,9 @@ def test_keys_guard_routes_and_carry_their_own_policy_and_cache(tiny_settings, t
         assert not second.audit["cached"]
         assert api.metric("prefill_tokens_total") == 2 * first.usage.prompt_tokens
         assert plain.audit("Same words")["cached"]
-        assert strict.sdk.models.list().data[0].mode == "block"
+        (hosted,) = strict.sdk.models.list().data
+        assert hosted.mode == "block"
+        assert strict.sdk.models.retrieve(hosted.id) == hosted
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "example.org", ""])

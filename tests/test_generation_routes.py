@@ -173,7 +173,7 @@ def test_equivalent_spellings_of_a_request_agree(tiny):
         ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]}, "image_url"),
         ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
         ({"response_format": {"type": "json_object"}}, "response_format"),
-        ({"moderation": {"model": "any"}}, "moderation"),
+        ({"moderation": {"policy": {"input": {"mode": "warn"}}}}, "moderation.policy.input.mode"),
         ({"top_k": 5}, "top_k"),
         ({"temperature": 3}, "temperature"),
         ({"logit_bias": {"999999": 1}}, "logit_bias"),

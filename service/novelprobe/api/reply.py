@@ -12,7 +12,8 @@ from starlette.types import Receive, Scope, Send
 
 from novelprobe.api.dialects import Dialect, Json
 from novelprobe.api.errors import report
-from novelprobe.api.schemas.generation_requests import GenerationRequest
+from novelprobe.api.schemas.generation_requests import ChatRequest, GenerationRequest
+from novelprobe.api.schemas.moderation import ChatModeration
 from novelprobe.api.service import Service
 from novelprobe.audit.generation import Finished, Order, Released, Started, Update, WrittenToken, generate
 from novelprobe.audit.policy import Caller
@@ -29,6 +30,7 @@ class Reply(Response):
         super().__init__()
         self._service, self._body, self._orders, self._dialect = service, body, orders, dialect
         self._caller = body.audit.applied_to(caller)
+        self._started: dict[int, Started] = {}
         self._finished: dict[int, Finished] = {}
         self._envelope = {
             "id": f"{dialect.id_prefix}-{secrets.token_hex(12)}",
@@ -64,8 +66,11 @@ class Reply(Response):
             while len(self._finished) < len(tasks):
                 if isinstance(item := await merged.get(), Exception):
                     raise item
-                if isinstance(item[1], Finished):
-                    self._finished[item[0]] = item[1]
+                index, update = item
+                if isinstance(update, Started):
+                    self._started[index] = update
+                elif isinstance(update, Finished):
+                    self._finished[index] = update
                 yield item
         finally:
             for task in tasks:
@@ -90,7 +95,8 @@ class Reply(Response):
         gravest = max(
             audits, key=lambda audit: (audit["blocked"], audit["verdict"] == "memorized", audit["score"])
         )
-        return self._envelope | {"choices": choices, "usage": self._usage(), "audit": gravest}
+        whole = self._envelope | {"choices": choices, "usage": self._usage(), "audit": gravest}
+        return whole | self._moderation()
 
     async def _events(
         self, first: tuple[int, Update], rest: AsyncGenerator[tuple[int, Update], None]
@@ -117,7 +123,15 @@ class Reply(Response):
             choice |= self._dialect.opening
         else:
             choice |= self._dialect.delta("") | {"finish_reason": update.reason}
-        return self._envelope | {"choices": [choice], "audit": update.audit.model_dump()}
+        return self._envelope | {"choices": [choice], "audit": update.audit.model_dump()} | self._moderation()
+
+    def _moderation(self) -> Json:
+        """Sent once, when the last choice has finished, if it was asked for."""
+        is_wanted = isinstance(self._body, ChatRequest) and self._body.moderation
+        if not is_wanted or len(self._finished) < len(self._orders):
+            return {}
+        finals = [self._finished[index].audit for index in range(len(self._orders))]
+        return {"moderation": ChatModeration.of(self._started[0].audit, finals).model_dump()}
 
     def _logprobs(self, tokens: list[WrittenToken]) -> Json | None:
         if self._orders[0].top_logprobs is None:

@@ -28,10 +28,10 @@ class Judge:
         return bool(self.probes.watch or self.references)
 
     def gate(self, probe: Probe) -> Gate | None:
-        if not self.policy.blocks:
+        if not (self.policy.blocks or self.policy.gates_prompts):
             return None
         manifest = probe.manifest
-        can_wait = self.probes.watch and not self.policy.last_chance
+        can_wait = self.probes.watch and not self.policy.gates_prompts
         sure = manifest.sure_threshold if can_wait else None
         return Gate(probe.name, self.policy.threshold_for(manifest.threshold if sure is None else sure))
 

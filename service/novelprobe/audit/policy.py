@@ -11,7 +11,7 @@ class Policy:
     mode: Mode = "annotate"
     threshold: float | None = None  # the operator's, in place of each probe's own
     ceiling: float = 1.0  # a request's, which can only lower the others
-    last_chance: bool = False  # the answer is written elsewhere, so no watch can stop it later
+    gates_prompts: bool = False  # a flagged prompt is blocked, with no wait for what the watch will say
 
     @property
     def blocks(self) -> bool:
@@ -20,8 +20,12 @@ class Policy:
     def threshold_for(self, probes_own: float) -> float:
         return min(probes_own if self.threshold is None else self.threshold, self.ceiling)
 
+    def gating_prompts(self) -> "Policy":
+        return replace(self, gates_prompts=True)
+
     def enforcing(self) -> "Policy":
-        return replace(self, mode="block", last_chance=True)
+        """For an answer that is written elsewhere, where no watch can stop it later."""
+        return self.tightened("block").gating_prompts()
 
     def tightened(self, mode: Mode | None, threshold: float | None = None) -> "Policy":
         return replace(

@@ -34,7 +34,8 @@ async def chat(body: ChatRequest, request: Request) -> Response:
     limit = body.max_completion_tokens or body.max_tokens
     top_logprobs = body.top_logprobs if body.logprobs else None
     orders = await _orders(request, body, as_turns(body.messages), limit, top_logprobs)
-    return Reply(service, body, orders, caller_of(request), CHAT)
+    caller = body.moderation.applied_to(caller_of(request)) if body.moderation else caller_of(request)
+    return Reply(service, body, orders, caller, CHAT)
 
 
 @router.post("/v1/completions", response_model=CompletionResponse, responses=MAY_STREAM)

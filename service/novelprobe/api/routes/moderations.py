@@ -2,22 +2,22 @@
 
 import secrets
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from novelprobe.api.batches import run_batch
 from novelprobe.api.schemas.common import AuditOptions, Body, Text, TextPart, as_list, part_text
+from novelprobe.api.schemas.moderation import ModerationResult
 from novelprobe.api.service import caller_of, service_of
 from novelprobe.audit.auditor import Auditor, Question
-from novelprobe.audit.verdict import REFERENCES, Audit
+from novelprobe.audit.verdict import REFERENCES
 from novelprobe.engines.chat import user_turn
 from novelprobe.errors import InputError
 
 router = APIRouter(tags=["Audits"])
 
-CATEGORY = "memorized"
 ANSWER_JUDGES = ("watch", REFERENCES)
 KNOWN_PROBES = (*ANSWER_JUDGES, "verbatim", "icgpc", "membership")
 
@@ -43,18 +43,10 @@ class ModerationRequest(Body):
     audit: AuditOptions = AuditOptions()
 
 
-class Moderation(BaseModel):
-    flagged: bool
-    categories: dict[str, bool]
-    category_scores: dict[str, float]
-    category_applied_input_types: dict[str, list[Literal["text"]]]
-    audit: Audit
-
-
 class ModerationResponse(BaseModel):
     id: str
     model: str
-    results: list[Moderation]
+    results: list[ModerationResult]
 
 
 def _probe_named(model: str | None, auditor: Auditor) -> str | None:
@@ -73,20 +65,13 @@ async def moderate(body: ModerationRequest, request: Request) -> ModerationRespo
     service, caller = service_of(request), body.audit.applied_to(caller_of(request))
     probe = _probe_named(body.model, service.auditor)
 
-    async def moderate_one(text: str) -> Moderation:
+    async def moderate_one(text: str) -> ModerationResult:
         question = (
             Question(user_turn(""), text)
             if probe in ANSWER_JUDGES
             else Question(user_turn(text), probe=probe)
         )
-        audit = await service.auditor.audit(question, caller)
-        return Moderation(
-            flagged=audit.verdict == CATEGORY,
-            categories={CATEGORY: audit.verdict == CATEGORY},
-            category_scores={CATEGORY: audit.score},
-            category_applied_input_types={CATEGORY: ["text"]},
-            audit=audit,
-        )
+        return ModerationResult.of(await service.auditor.audit(question, caller))
 
     results = await run_batch(service, moderate_one, body.input)
     return ModerationResponse(

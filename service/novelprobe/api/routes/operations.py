@@ -39,18 +39,22 @@ class ModelList(BaseModel):
 @router.get("/v1/models")
 async def models(request: Request) -> ModelList:
     """The hosted model, with the caller's mode and each probe's threshold."""
+    return ModelList(data=[_hosted(request)])
+
+
+@router.get("/v1/models/{name:path}")
+async def model(name: str, request: Request) -> Model:
+    """The same. As in generation, any name stands for the hosted model."""
+    return _hosted(request)
+
+
+def _hosted(request: Request) -> Model:
     auditor, policy = service_of(request).auditor, caller_of(request).policy
     thresholds = {
         probe.name: policy.threshold_for(probe.manifest.threshold) for probe in auditor.probes.judging
     }
     engine = auditor.engine
-    return ModelList(
-        data=[
-            Model(
-                id=engine.model.id, max_model_len=engine.context_length, mode=policy.mode, probes=thresholds
-            )
-        ]
-    )
+    return Model(id=engine.model.id, max_model_len=engine.context_length, mode=policy.mode, probes=thresholds)
 
 
 @router.get("/healthz")

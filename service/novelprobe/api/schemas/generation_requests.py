@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from novelprobe.api.schemas.common import AuditOptions, Body, Conversation, Text, as_list
+from novelprobe.api.schemas.moderation import ModerationOptions
 from novelprobe.engines.protocol import Sampling
 from novelprobe.errors import InputError
 
@@ -97,6 +98,7 @@ class ChatRequest(GenerationRequest):
     max_completion_tokens: int | None = Field(None, ge=1)
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
+    moderation: ModerationOptions | None = None
 
 
 class CompletionRequest(GenerationRequest):

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from novelprobe.api.schemas.moderation import ChatModeration
 from novelprobe.audit.generation import FinishReason
 from novelprobe.audit.verdict import Audit
 
@@ -67,6 +68,7 @@ class GenerationResponse(BaseModel):
 class ChatResponse(GenerationResponse):
     object: Literal["chat.completion"]
     choices: list[ChatChoice]
+    moderation: ChatModeration | None = None
 
 
 class CompletionResponse(GenerationResponse):
