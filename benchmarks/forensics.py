@@ -15,7 +15,7 @@ from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.harness import NOVELPROBE, report
-from novelprobe.forensics.wording import wording_features
+from novelprobe.forensics.wording import read_wording
 from novelprobe.tables import read_rows
 from novelprobe.training.splits import stable_hash
 
@@ -23,7 +23,6 @@ AUTHORS = ("human", "gpt-4", "claude-3-opus-20240229", "gemini-1.5-pro")  # one 
 HIDDEN = 20
 DRAWS = 10
 LARGE = 50_000
-BFLOAT16 = ("--engine-args", '{"dtype": "bfloat16"}')
 TEXT_EMBEDDERS = ("llm", "FacebookAI/roberta-base", "sentence-transformers/all-MiniLM-L6-v2")
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
@@ -53,7 +52,7 @@ def authors(options):
     four = save_rows(
         options.output / "four.jsonl", (row for row in chat_rows(options) if row["generator"] in AUTHORS)
     )
-    arguments = ("--label", "generator", "--group", "pair_id", *BFLOAT16)
+    arguments = ("--label", "generator", "--group", "pair_id")
     everyone = options.data / "authorship/chat_models.jsonl"
     results = analyze(options.output / "six", everyone, *arguments, embedders=TEXT_EMBEDDERS)
     report_methods("human or generated", results["human_against_generated"])
@@ -63,7 +62,9 @@ def authors(options):
 
 
 def tfidf_vectors(rows):
-    return TruncatedSVD(100, random_state=0).fit_transform(wording_features([row["text"] for row in rows]))
+    return TruncatedSVD(100, random_state=0).fit_transform(
+        read_wording([row["text"] for row in rows]).features
+    )
 
 
 def news(options):
@@ -99,7 +100,7 @@ def contaminants(options):
         chance.shuffle(humans)
         trusted = save_rows(options.output / "trusted.jsonl", humans[::2])
         mixed = save_rows(options.output / "mixed.jsonl", humans[1::2] + hidden)
-        analyze(folder, mixed, "--reference", trusted, "--no-umap", *BFLOAT16)
+        analyze(folder, mixed, "--reference", trusted, "--no-umap")
         ranked = [row.cells for row in read_rows(folder / "contaminants.csv")]
         for score, found in aucs.items():
             found.append(

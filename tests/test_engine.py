@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 
 from novelprobe.engines.chat import user_turn
 from novelprobe.engines.hosted import find_model
-from novelprobe.engines.protocol import Gate, Job, RawStates, Sampling
+from novelprobe.engines.protocol import Gate, Job, PooledStates, RawStates, Sampling
 from novelprobe.engines.start import start_engine
 from novelprobe.errors import RequestFailedError
 from novelprobe.probes.probe import Probe
@@ -204,12 +204,16 @@ def test_sampling_follows_its_settings(engine):
 
 def test_pooled_states_are_the_mean_whatever_is_cached(engine):
     network = AutoModelForCausalLM.from_pretrained(engine.model.folder, dtype="float32")
-    prompts, readers = prompts_for(engine.model), (RawStates((1, engine.model.depth)),)
-    plain = [Job(prompt, prompt_readers=readers) for prompt in prompts]
-    pooled = [Job(prompt, prompt_readers=readers, pooled=True) for prompt in prompts]
+    prompts, layers = prompts_for(engine.model), (1, engine.model.depth)
+    plain = [Job(prompt, prompt_readers=(RawStates(layers),)) for prompt in prompts]
+    readers = (PooledStates(layers), PooledStates(layers, weighted=True))
+    pooled = [Job(prompt, prompt_readers=readers) for prompt in prompts]
     for _ in ("cold", "cached"):
         results = run_jobs(engine, pooled + plain)
         for prompt, (mean,), (last,) in zip(prompts, results, results[len(prompts) :], strict=False):
-            expected = own_states(network, prompt)[:, readers[0].layers]
-            assert_close(mean.readings["states"], expected.mean(axis=0))
+            expected = own_states(network, prompt)[:, layers]
+            assert_close(mean.readings["mean"], expected.mean(axis=0))
+            scaled = expected / np.sqrt(np.square(expected).mean(axis=2, keepdims=True))
+            weights = np.arange(len(prompt)) + 1
+            assert_close(mean.readings["weighted mean"], np.average(scaled, axis=0, weights=weights))
             assert_close(last.readings["states"], expected[-1])

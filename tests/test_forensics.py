@@ -12,12 +12,10 @@ from hypothesis import strategies as st
 from PIL import Image
 from playwright.sync_api import sync_playwright
 from scipy import stats
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from support.servers import require, run_command, serve_in_thread
 from transformers import AutoModel
 
 from novelprobe.errors import InputError
-from novelprobe.forensics.classifier import Sums
 from novelprobe.forensics.collection import Collection
 from novelprobe.forensics.images import open_image
 from novelprobe.forensics.regression import Property, regress
@@ -145,7 +143,7 @@ def test_copies_and_many_classes_invent_no_finding(analyze, tmp_path):
         save_rows(tmp_path / "copies.jsonl", rows), label="kind", group="visit", embedders=[str(vectors)]
     )
     assert results["accuracy"] < 0.15
-    assert "do not clearly tell" in results["findings"][0]
+    assert "does not clearly tell" in results["findings"][0]
     assert all(
         fit["p"] > 1e-4 for axis in results["embedders"][0]["components"] for fit in axis["regressions"]
     )
@@ -215,14 +213,6 @@ def test_bad_input_is_named(analyze, tmp_path, content, cause):
     (source := tmp_path / "bad.csv").write_text(content)
     with pytest.raises(InputError, match=cause):
         analyze(source, label="author")
-
-
-def test_lda_matches_scikit_learn():
-    labels = np.arange(60) % 7 % 3
-    features = np.random.default_rng(0).normal(size=(60, 20)) + labels[:, None]
-    rule = (Sums.of(features[:25], labels[:25], 3) + Sums.of(features[25:], labels[25:], 3)).fit()
-    expected = LinearDiscriminantAnalysis("lsqr", shrinkage=20 / (20 + 2 * 60)).fit(features, labels)
-    np.testing.assert_allclose(features @ rule.weights + rule.bias, expected.decision_function(features))
 
 
 def test_regressions_match_scipy():

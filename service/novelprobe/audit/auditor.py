@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
@@ -32,7 +32,7 @@ class Question:
 
 def scores_in(event: Event) -> list[float]:
     if isinstance(event, Prefilled):
-        return [float(score) for reading in event.readings.values() for score in reading.flat]
+        return [float(reading) for reading in event.readings.values()]
     if event.reading is None or event.likelihood is None:
         return []
     if math.isnan(event.likelihood.logprob):
@@ -79,7 +79,9 @@ class Auditor:
                 f"The {probe.name} probe judges one text: send it as the prompt, alone.", "prompt"
             )
         tokens = await self.intake.tokenize(wrapped(probe.manifest.wrapper or "", text), caller.scope)
-        (score,), cached = await self.read_text(probe, tokens, caller.scope)
+        (score,), cached = await self._scores(
+            Job(tokens, prompt_readers=(probe,), scope=caller.scope), [probe]
+        )
         # The operator's mode and threshold are about memorization, so neither applies.
         threshold = min(probe.manifest.threshold, caller.policy.ceiling)
         return Audit(
@@ -121,9 +123,7 @@ class Auditor:
         job = Job(prompt, prompt_readers=probes.prompt, scope=scope)
         if answer and probes.watch:
             job = replace(job, forced_answer=answer, token_reader=probes.watch, top_logprobs=0)
-        scores, cached = await self._scores(
-            job, self.key_for(job, probes.judging if job.token_reader else probes.prompt)
-        )
+        scores, cached = await self._scores(job, probes.judging if job.token_reader else probes.prompt)
         named = next((probe for probe in probes.prompt if probe.name == question.probe), None)
         audit = judge.prompt_audit(scores, cached, named or probes.prompt[0])
         if completion is None or named:
@@ -134,13 +134,6 @@ class Auditor:
             size, lambda: _judge_answer(judge, audit, question.prompt, pieces, token_scores)
         )
 
-    async def read_text(
-        self, probe: Probe, tokens: tuple[int, ...], scope: str
-    ) -> tuple[Sequence[float], bool]:
-        """One probe's scores, and whether they were cached. A classifier reads the text's mean state."""
-        job = Job(tokens, prompt_readers=(probe,), scope=scope, pooled=bool(probe.manifest.labels))
-        return await self._scores(job, self.key_for(job, [probe]))
-
     def key_for(self, job: Job, probes: Sequence[Probe]) -> str:
         model, digests = self.engine.model.weights_fingerprint, [probe.digest for probe in probes]
         return cache_key(model, self.engine.dtype, digests, job.scope, job.prompt, job.forced_answer)
@@ -148,20 +141,29 @@ class Auditor:
     def count_lookup(self, hit: bool) -> None:
         (self.metrics.cache_hits if hit else self.metrics.cache_misses).inc()
 
-    async def _scores(self, job: Job, key: str) -> tuple[Sequence[float], bool]:
+    async def remembered(
+        self, key: str, compute: Callable[[], Awaitable[Sequence[float]]]
+    ) -> tuple[Sequence[float], bool]:
+        """The scores, and whether they came from the cache or from an identical request in flight."""
+
+        async def compute_and_keep() -> Sequence[float]:
+            await self.cache.put(key, fresh := await compute())
+            return fresh
+
+        scores, cached = await self.cache.get(key), True
+        if scores is None:
+            scores, cached = await self._flights.run(key, compute_and_keep)
+        self.count_lookup(cached)
+        return scores, cached
+
+    async def _scores(self, job: Job, probes: Sequence[Probe]) -> tuple[Sequence[float], bool]:
         """The prompt probes' scores, then one for each forced token."""
 
         async def compute() -> Sequence[float]:
             async with aclosing(self.engine.run(job)) as events:
-                scores = [score async for event in events for score in scores_in(event)]
-            await self.cache.put(key, scores)
-            return scores
+                return [score async for event in events for score in scores_in(event)]
 
-        scores, cached = await self.cache.get(key), True
-        if scores is None:
-            scores, cached = await self._flights.run(key, compute)
-        self.count_lookup(cached)
-        return scores, cached
+        return await self.remembered(self.key_for(job, probes), compute)
 
 
 def _check_answerable(question: Question, judge: Judge) -> None:

@@ -1,10 +1,14 @@
 """A text's embedding, which is the mean of the hosted model's last layer, and a classifier's label for it."""
 
+import asyncio
+
 from pydantic import BaseModel
 
 from novelprobe.audit.auditor import Auditor
-from novelprobe.engines.protocol import Floats, mean_states
-from novelprobe.errors import InputError
+from novelprobe.engines.protocol import Floats, Job, PooledStates, pooled_states
+from novelprobe.engines.reading import read_each
+from novelprobe.errors import InputError, RequestFailedError
+from novelprobe.probes.classifier import TextClassifier
 from novelprobe.probes.probe import Probe
 
 
@@ -17,7 +21,8 @@ class Attribution(BaseModel):
 async def embed(auditor: Auditor, text: str, scope: str) -> tuple[Floats, int]:
     """The vector and its number of tokens. It is never cached: much of a text can be read back from it."""
     tokens = await auditor.intake.tokenize(text, scope, "input")
-    (vector,) = await mean_states(auditor.engine, tokens, (auditor.engine.model.depth,), scope)
+    reader = PooledStates((auditor.engine.model.depth,))
+    (vector,) = await pooled_states(auditor.engine, tokens, reader, scope=scope)
     return vector, len(tokens)
 
 
@@ -31,8 +36,19 @@ def classifier_of(auditor: Auditor) -> Probe:
 
 
 async def attribute(auditor: Auditor, classifier: Probe, text: str, scope: str) -> Attribution:
-    tokens = await auditor.intake.tokenize(text.strip(), scope, "input")  # as `analyze` reads it
-    scores, cached = await auditor.read_text(classifier, tokens, scope)
+    reader = TextClassifier(classifier, text.strip())  # as `analyze` reads it
+    tokens = await auditor.intake.tokenize(reader.text, scope, "input")
+
+    async def classify() -> list[float]:
+        pooling = PooledStates(classifier.layers, weighted=True)
+        states = await pooled_states(auditor.engine, tokens, pooling, scope=scope)
+        (result,) = await asyncio.to_thread(read_each, reader, states[None])
+        if isinstance(result, RequestFailedError):
+            raise result
+        return list(map(float, result))
+
+    key = auditor.key_for(Job(tokens, scope=scope), [classifier])
+    scores, cached = await auditor.remembered(key, classify)
     probabilities = dict(zip(classifier.manifest.labels, scores, strict=True))
     label = max(probabilities, key=probabilities.__getitem__)
     auditor.metrics.count_attribution(label)

@@ -43,6 +43,25 @@ class RawStates:
 
 
 @dataclass(frozen=True)
+class PooledStates:
+    """A prompt reader that keeps the mean of all the prompt's states, where others get the last one.
+
+    A weighted mean scales each state to a root mean square of 1, so that no outlier rules it, and counts
+    the nth token n times, because later tokens have seen more of the text.
+    """
+
+    layers: tuple[int, ...]
+    weighted: bool = False
+
+    @property
+    def name(self) -> str:
+        return "weighted mean" if self.weighted else "mean"
+
+    def read(self, states: Floats) -> Floats:
+        return states
+
+
+@dataclass(frozen=True)
 class Sampling:
     max_tokens: int
     temperature: float = 0.0
@@ -76,8 +95,11 @@ class Job:
     gate: Gate | None = None
     top_logprobs: int | None = None  # None skips likelihoods altogether
     scope: str = ""  # cached prefixes are shared only within a scope
-    pooled: bool = False  # prompt readers get the mean of every prompt token's state, not the last one's
     moments: bool = False  # each likelihood has its entropy and deviation
+
+    @property
+    def pooled(self) -> bool:
+        return any(isinstance(reader, PooledStates) for reader in self.prompt_readers)
 
     def check_fits(self, context_length: int) -> None:
         length = len(self.prompt) + (self.sampling.max_tokens if self.sampling else len(self.forced_answer))
@@ -154,14 +176,11 @@ class Engine(Protocol):
     def close(self) -> None: ...
 
 
-async def mean_states(
-    engine: Engine, tokens: tuple[int, ...], layers: tuple[int, ...], scope: str = ""
+async def pooled_states(
+    engine: Engine, tokens: tuple[int, ...], *readers: PooledStates, scope: str = ""
 ) -> Floats:
-    """[layers, hidden]: a text's embedding at each of `layers`."""
-    reader = RawStates(layers)
-    async with aclosing(
-        engine.run(Job(tokens, prompt_readers=(reader,), scope=scope, pooled=True))
-    ) as events:
+    """[layers, hidden]: each reader's layers in turn."""
+    async with aclosing(engine.run(Job(tokens, prompt_readers=readers, scope=scope))) as events:
         prefilled = await anext(events)
     assert isinstance(prefilled, Prefilled)
-    return prefilled.readings[reader.name]
+    return np.concatenate([prefilled.readings[reader.name] for reader in readers])

@@ -1,21 +1,21 @@
 """Runs every analysis on a collection's embeddings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from novelprobe.evaluation.statistics import Array
-from novelprobe.forensics.classifier import discriminants
 from novelprobe.forensics.collection import Collection
-from novelprobe.forensics.contest import Classification, run_contest
+from novelprobe.forensics.contest import Contest, run_contest
 from novelprobe.forensics.embedders import Embeddings
 from novelprobe.forensics.geometry import Components, principal_components
 from novelprobe.forensics.images import pixels_of
+from novelprobe.forensics.lda import discriminants
 from novelprobe.forensics.phrases import PhraseFinder
 from novelprobe.forensics.regression import Axis, Property, explain, properties_of, recovered
 from novelprobe.forensics.task import Task
-from novelprobe.forensics.wording import wording_features
+from novelprobe.forensics.wording import read_wording
 
 LEADING_COMPONENTS = 10
 LEADING_DISCRIMINANTS = 5
@@ -34,12 +34,10 @@ class View:
 
 @dataclass(frozen=True)
 class Supervised:
-    classification: Classification
-    human_against_generated: Classification | None
+    contest: Contest
     discriminants: list[Axis]
     class_phrases: dict[str, list[str]]
-    logits: Array = field(repr=False)
-    positions: Array = field(repr=False)  # [items, discriminants], NaN where an item has no label
+    positions: Array  # [items, discriminants], NaN where an item has no label
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ def analyse(
 ) -> Analysis:
     properties = properties_of(collection)
     finder = PhraseFinder(collection.texts, collection.distinct, seed) if collection.texts else None
-    components = [principal_components(each.vectors[:, -1], seed) for each in embedders]
+    components = [principal_components(each.last_layer, seed) for each in embedders]
     views = [
         _view(each.name, own, properties, finder) for each, own in zip(embedders, components, strict=True)
     ]
@@ -89,15 +87,13 @@ def _supervise(
         spread[task.rows] = values
         return spread
 
-    wording = wording_features(collection.texts) if collection.texts else None
+    wording = read_wording(collection.texts) if collection.texts else None
     if collection.images:
         embedders = [*embedders, Embeddings(PIXELS, pixels_of(collection))]
-    classification, logits = run_contest(task, embedders, wording)
-    binary = task.human_against_generated()
-    positions = for_every_item(discriminants(logits)[:, :LEADING_DISCRIMINANTS])
+    contest = run_contest(task, embedders, wording)
+    positions = for_every_item(discriminants(contest.members[0].held_out)[:, :LEADING_DISCRIMINANTS])
     return Supervised(
-        classification=classification,
-        human_against_generated=run_contest(binary, embedders, wording)[0] if binary else None,
+        contest=contest,
         discriminants=[
             explain(f"LD{at + 1}", None, values, properties, finder) for at, values in enumerate(positions.T)
         ],
@@ -106,6 +102,5 @@ def _supervise(
             for at, name in enumerate(task.classes)
             if finder
         },
-        logits=logits,
         positions=positions,
     )

@@ -1,17 +1,17 @@
-"""Sets the embedders and the baseline side by side on one task."""
+"""Fits the classifier, and sets it beside each embedder and the baseline."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
 from novelprobe.evaluation.statistics import Array, proportion
-from novelprobe.forensics.classifier import held_out, temperature_of
 from novelprobe.forensics.embedders import Embeddings
-from novelprobe.forensics.task import FOLDS, Task
-from novelprobe.forensics.wording import held_out_by_wording
+from novelprobe.forensics.lda import fit_lda
+from novelprobe.forensics.linear import Fitted, held_out_blend
+from novelprobe.forensics.task import GENERATED, Task
+from novelprobe.forensics.wording import Wording, fit_wording
 
 TFIDF, TOGETHER = "TF-IDF", "All of these together"
 
@@ -28,43 +28,54 @@ class Score:
 class Classification:
     label: str
     classes: dict[str, int]
-    accuracy: float  # of the first embedder, as is the confusion matrix
+    accuracy: float  # of the first method, which is the classifier, as is the confusion matrix
     confusion: list[list[int]]  # true class, predicted class
     commonest_share: float
     methods: dict[str, Score]
 
 
-def run_contest(task: Task, embedders: Sequence[Embeddings], wording: Any) -> tuple[Classification, Array]:
-    """Also returns the first embedder's held-out logits. `wording` is None for images."""
-    logits: dict[str, Array] = {}
-    members = []
-    for each in embedders:
-        members.append(logits.setdefault(each.name, held_out(each.vectors, task)))
-        if each.vectors.shape[1] > 1:
-            logits[f"{each.name}, last layer alone"] = held_out(each.vectors[:, -1:], task)
-    if wording is not None:
-        members.append(logits.setdefault(TFIDF, held_out_by_wording(wording, task)))
-    logits[TOGETHER] = np.sum([_calibrated(each, task) for each in members], axis=0)
+@dataclass(frozen=True)
+class Contest:
+    classification: Classification
+    human_against_generated: Classification | None
+    members: list[Fitted]  # of the classifier: the first embedder's LDA and, for texts, the wording's SVM
+    wording: Wording | None
 
-    methods = {name: _score(each.argmax(axis=1), task.labels) for name, each in logits.items()}
-    sizes = np.bincount(task.labels)
-    result = Classification(
-        label=task.column,
-        classes=dict(zip(task.classes, sizes.tolist(), strict=True)),
-        accuracy=methods[embedders[0].name].accuracy,
-        confusion=confusion_matrix(task.labels, members[0].argmax(axis=1)).tolist(),
+
+def run_contest(task: Task, embedders: Sequence[Embeddings], wording: Wording | None) -> Contest:
+    fits = [fit_lda(each.depths, task) for each in embedders]
+    by_wording = [fit_wording(wording, task)] if wording else []
+    members = [fits[0], *by_wording]
+    teams = {f"{embedders[0].name} with {TFIDF}": members} if wording else {}
+    for each, fit in zip(embedders, fits, strict=True):
+        teams[each.name] = [fit]
+        if each.vectors.shape[1] > 1:
+            teams[f"{each.name}, last layer alone"] = [fit_lda(each.last_layer[:, None], task)]
+    if wording:
+        teams[TFIDF] = by_wording
+    if len(embedders) > 1:
+        teams[TOGETHER] = fits + by_wording
+
+    logprobs = {name: held_out_blend(team, task) for name, team in teams.items()}
+    guesses = {name: each.argmax(axis=1) for name, each in logprobs.items()}
+    binary = None
+    if (human := task.human) is not None:
+        is_generated = {name: each[:, human] < np.log(0.5) for name, each in logprobs.items()}
+        binary = _judged(task.column, [task.classes[human], GENERATED], task.labels != human, is_generated)
+    return Contest(_judged(task.column, task.classes, task.labels, guesses), binary, members, wording)
+
+
+def _judged(column: str, classes: list[str], labels: Array, guesses: dict[str, Array]) -> Classification:
+    methods = {name: _score(each, labels) for name, each in guesses.items()}
+    first, sizes = next(iter(guesses)), np.bincount(labels)
+    return Classification(
+        label=column,
+        classes=dict(zip(classes, sizes.tolist(), strict=True)),
+        accuracy=methods[first].accuracy,
+        confusion=confusion_matrix(labels, guesses[first]).tolist(),
         commonest_share=float(sizes.max() / sizes.sum()),
         methods=methods,
     )
-    return result, members[0]
-
-
-def _calibrated(logits: Array, task: Task) -> Array:
-    """Each fold takes its factor from the others."""
-    factors = [
-        temperature_of(logits[task.folds != fold], task.labels[task.folds != fold]) for fold in range(FOLDS)
-    ]
-    return np.asarray(logits * np.array(factors)[task.folds, None])
 
 
 def _score(predicted: Array, labels: Array) -> Score:

@@ -11,7 +11,7 @@ import numpy as np
 from huggingface_hub import snapshot_download
 
 from novelprobe.engines.hosted import find_model
-from novelprobe.engines.protocol import Engine, Floats, mean_states
+from novelprobe.engines.protocol import Engine, Floats, PooledStates, pooled_states
 from novelprobe.engines.start import start_engine
 from novelprobe.errors import InputError
 from novelprobe.forensics.collection import Collection
@@ -32,6 +32,16 @@ class Embeddings:
     vectors: Floats  # [items, depths, width]: means at several depths of the model, the last layer last
     is_hosted: bool = False
 
+    @property
+    def last_layer(self) -> Floats:
+        """[items, width]: the plain mean, which is the embedding in the usual sense."""
+        return self.vectors[:, -1]
+
+    @property
+    def depths(self) -> Floats:
+        """The hosted model's are weighted means, which tell authors apart better than its plain one."""
+        return self.vectors[:, :-1] if self.is_hosted else self.vectors
+
 
 def embed(collection: Collection, embedder: str, settings: Settings) -> Embeddings:
     if embedder.endswith(".npy"):
@@ -48,7 +58,12 @@ def embed(collection: Collection, embedder: str, settings: Settings) -> Embeddin
     if embedder == HOSTED:
         name, make = settings.model, partial(_embed_hosted, settings)
         kind = repr(
-            [HOSTED_DEPTHS, settings.engine, *map(settings.engine_args.get, ("dtype", "max_model_len"))]
+            [
+                "weighted",
+                HOSTED_DEPTHS,
+                settings.engine,
+                *map(settings.engine_args.get, ("dtype", "max_model_len")),
+            ]
         )
     else:
         name, make, kind = embedder, partial(_embed_sentences, embedder), "sentences"
@@ -96,9 +111,10 @@ def _embed_hosted(settings: Settings, texts: list[str]) -> Iterator[Floats]:
 
 async def _embed_in_windows(engine: Engine, text: str) -> Floats:
     """A text longer than the context is read in pieces, so that none of it is lost."""
-    layers = engine.model.layers_at(HOSTED_DEPTHS)
-    windows = list(in_batches(engine.model.tokenizer.encode(text), engine.context_length))
-    means = [await mean_states(engine, tuple(window), layers) for window in windows]
+    model = engine.model
+    readers = PooledStates(model.layers_at(HOSTED_DEPTHS), weighted=True), PooledStates((model.depth,))
+    windows = list(in_batches(model.tokenizer.encode(text), engine.context_length))
+    means = [await pooled_states(engine, tuple(window), *readers) for window in windows]
     return np.asarray(np.average(means, axis=0, weights=list(map(len, windows))), np.float32)
 
 

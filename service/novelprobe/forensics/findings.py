@@ -19,7 +19,7 @@ TOLD_CLASSES = 6
 def findings_of(collection: Collection, analysis: Analysis, suspects: list[str]) -> list[str]:
     findings = []
     if supervised := analysis.supervised:
-        result, binary = supervised.classification, supervised.human_against_generated
+        result, binary = supervised.contest.classification, supervised.contest.human_against_generated
         findings += [_accuracy(each, collection) for each in (result, binary) if each]
         findings += _confused(result)
         told = [(name, phrases) for name, phrases in supervised.class_phrases.items() if phrases]
@@ -57,14 +57,14 @@ def _accuracy(result: Classification, collection: Collection) -> str:
         question = f"the {len(names)} classes of “{result.label}” apart"
     confusion = np.array(result.confusion)
     is_related = chi2_contingency(confusion[:, confusion.any(axis=0)]).pvalue < CHANCE
-    verdict = "tell" if is_related and own.balanced_accuracy > 1 / len(names) else "do not clearly tell"
+    verdict = "tells" if is_related and own.balanced_accuracy > 1 / len(names) else "does not clearly tell"
     by_class = f" ({own.balanced_accuracy:.1%} as a mean over classes)" * (
         own.accuracy - own.balanced_accuracy > 0.01
     )
     return (
-        f"The embeddings {verdict} {question}: {own.accuracy:.1%} of held-out {collection.noun} are "
-        f"right{by_class}. {baseline} would get {result.methods[baseline].accuracy:.1%}, and always naming "
-        f"the commonest class {result.commonest_share:.1%}."
+        f"The classifier {verdict} {question}: {own.accuracy:.1%} of held-out {collection.noun} are "
+        f"right{by_class}. {baseline} alone would get {result.methods[baseline].accuracy:.1%}, and "
+        f"always naming the commonest class {result.commonest_share:.1%}."
     )
 
 

@@ -34,9 +34,12 @@ def write_report(
     findings = findings_of(collection, analysis, [collection.names[row] for row, _ in suspects])
     results: dict[str, Any] = {"items": len(collection.names), "findings": findings}
     if supervised := analysis.supervised:
-        results["accuracy"] = supervised.classification.accuracy
         results |= {
-            name: value for name, value in vars(supervised).items() if not isinstance(value, np.ndarray)
+            "accuracy": supervised.contest.classification.accuracy,
+            "classification": supervised.contest.classification,
+            "human_against_generated": supervised.contest.human_against_generated,
+            "discriminants": supervised.discriminants,
+            "class_phrases": supervised.class_phrases,
         }
     results |= {"embedders": analysis.views, "contaminants": [each for _, each in suspects], "setup": setup}
     (folder / "results.json").write_text(

@@ -9,7 +9,7 @@ from novelprobe.forensics.analysis import analyse
 from novelprobe.forensics.collection import FOLDER, Collection, read_collection
 from novelprobe.forensics.contaminants import rank_contaminants
 from novelprobe.forensics.embedders import DEFAULT_VISION_MODEL, HOSTED, embed
-from novelprobe.forensics.export import write_classifier
+from novelprobe.forensics.export import exported, write_classifier
 from novelprobe.forensics.images import pixels_of
 from novelprobe.forensics.report import RANKING_FILE, write_report
 from novelprobe.forensics.scatter import make_gallery
@@ -49,9 +49,7 @@ def run_analysis(request: Request, settings: Settings, folder: Path) -> list[str
     first, seed = embedders[0], request.seed
     analysis = analyse(collection, embedders, task, seed)
     suspicion = (
-        rank_contaminants(first.vectors, embed(trusted, names[0], settings).vectors, seed)
-        if trusted
-        else None
+        rank_contaminants(first.depths, embed(trusted, names[0], settings).depths, seed) if trusted else None
     )
     setup: dict[str, object] = {
         "input": request.input.resolve().name,
@@ -66,7 +64,10 @@ def run_analysis(request: Request, settings: Settings, folder: Path) -> list[str
     gallery = make_gallery(collection, analysis, request.umap, seed)
     findings = write_report(folder, collection, analysis, gallery, suspicion, setup)
     if task and analysis.supervised:
-        write_classifier(folder / CLASSIFIER_FOLDER, first, task, analysis.supervised, settings, seed)
+        network = exported(analysis.supervised.contest, task, first, collection.texts)
+        write_classifier(
+            folder / CLASSIFIER_FOLDER, network, analysis.supervised.contest, first, settings, seed
+        )
     unwritten = [name for name, is_new in ((CLASSIFIER_FOLDER, task), (RANKING_FILE, trusted)) if not is_new]
     return findings + [
         f"{folder / name} is from an earlier run." for name in unwritten if (folder / name).exists()

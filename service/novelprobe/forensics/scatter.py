@@ -74,7 +74,7 @@ def make_gallery(collection: Collection, analysis: Analysis, with_umap: bool, se
 def _colouring(analysis: Analysis) -> str | None:
     """The label, or an audit's verdict, or the categories that the components show best."""
     if analysis.supervised:
-        return analysis.supervised.classification.label
+        return analysis.supervised.contest.classification.label
     recovered = analysis.views[0].recovered
     names = [
         name for name, each in analysis.properties.items() if 0 < len(each.categories or ()) <= len(COLOURS)

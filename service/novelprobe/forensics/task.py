@@ -28,13 +28,15 @@ class Task:
     def fold_rows(self) -> list[Array]:
         return [np.flatnonzero(self.folds == fold) for fold in np.unique(self.folds)]
 
-    def human_against_generated(self) -> "Task | None":
-        """Where one of three or more classes is the human one."""
+    @property
+    def log_prior(self) -> Array:
+        return np.log(np.bincount(self.labels) / len(self.labels))
+
+    @property
+    def human(self) -> int | None:
+        """The human class, where it is one of three or more."""
         humans = [at for at, name in enumerate(self.classes) if name.casefold() in HUMAN_NAMES]
-        if len(self.classes) < 3 or len(humans) != 1:
-            return None
-        generated = (self.labels != humans[0]).astype(np.intp)
-        return Task(self.column, [self.classes[humans[0]], GENERATED], self.rows, generated, self.folds)
+        return humans[0] if len(self.classes) > 2 and len(humans) == 1 else None
 
 
 def make_task(collection: Collection, label: str, group: str | None, seed: int) -> Task:

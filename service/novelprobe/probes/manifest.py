@@ -37,7 +37,7 @@ class Manifest(BaseModel):
     model: str
     weights_fingerprint: str
     template_fingerprint: str
-    dtype: Literal["float32", "bfloat16", "float16"]
+    dtype: Literal["float32", "bfloat16", "float16"] | None  # None for a classifier on its embedder's default
     layers: tuple[int, ...]  # empty for a classifier of another embedder's vectors, which cannot be served
     threshold: float = Field(ge=0, le=1)
     # Where a later stage can still stop the answer, a prompt is refused only from this score up.

@@ -1,5 +1,6 @@
 """A bundle's network, loaded and ready to score."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ def open_network(network: bytes, gpu: int | None = None) -> onnxruntime.Inferenc
 
 
 class Probe:
-    """A Reader whose readings are scores in [0, 1]: one, or for a classifier one for each label."""
+    """A Reader whose readings are scores in [0, 1]."""
 
     def __init__(
         self, manifest: Manifest, network: bytes, folder: Path = Path(), gpu: int | None = None
@@ -45,8 +46,10 @@ class Probe:
     def read(self, states: Floats) -> Floats:
         """On a GPU, `states` may be a tensor there, so that only the scores cross to the host."""
         inputs = {"states": onnxruntime.OrtValue.from_dlpack(states) if self.is_on_gpu else states}
-        shape = (len(states), len(self.manifest.labels)) if self.manifest.labels else (len(states),)
-        scores: Floats = self._session.run(None, inputs)[0].reshape(shape)
+        return self.run(inputs).reshape(len(states))
+
+    def run(self, inputs: Mapping[str, object]) -> Floats:
+        scores: Floats = self._session.run(None, inputs)[0]
         if (np.abs(scores - 0.5) > 0.5 + 1e-5).any():
             raise ValueError("a score lies outside [0, 1]")
         return scores.clip(0, 1)

@@ -95,7 +95,7 @@ class CaptureStore:
             [reader.layers for reader in job.prompt_readers],
             job.token_reader and job.token_reader.layers,
             job.top_logprobs,
-            *(option for option in ("pooled", "moments") if getattr(job, option)),
+            *["moments"] * job.moments,
         ]
         return xxhash.xxh3_128_hexdigest(json.dumps(identity).encode())
 

@@ -6,7 +6,8 @@ from typing import Literal, TypeAlias
 
 import torch
 
-from novelprobe.engines.protocol import EngineStats, Floats, Prefilled, Reader, Token
+from novelprobe.engines.pooling import Pool
+from novelprobe.engines.protocol import EngineStats, Floats, PooledStates, Prefilled, Reader, Token
 from novelprobe.engines.reading import read_each
 from novelprobe.engines.transformers.runner import StepOutput, read_rows
 from novelprobe.engines.transformers.sampler import likelihood_of
@@ -41,21 +42,19 @@ def postprocess(
 
 def _pool(chunks: list[Chunk], rows: list[range], output: StepOutput) -> None:
     for chunk, chunk_rows in zip(chunks, rows, strict=True):
-        if (sequence := chunk.sequence).job.pooled:
+        if pool := chunk.sequence.pool:
             own = slice(chunk_rows.stop - (chunk.end - chunk.start), chunk_rows.stop)
-            total = torch.stack([layer[0, own].float().sum(dim=0) for layer in output.hidden_states])
-            # A preempted prompt begins again.
-            sequence.state_sum = total + sequence.state_sum if chunk.start else total
+            pool.add({at: layer[0] for at, layer in enumerate(output.hidden_states)}, own, chunk.start)
 
 
 def _run_readers(chunks: list[Chunk], rows: list[range], output: StepOutput) -> Readings:
     wanted: defaultdict[Reader, list[int]] = defaultdict(list)
-    means: dict[int, torch.Tensor] = {}
+    pools: dict[int, Pool] = {}
     for chunk, chunk_rows in zip(chunks, rows, strict=True):
         job = chunk.sequence.job
         if len(job.prompt) - 1 in chunk.read_positions:
-            if job.pooled:
-                means[chunk_rows[0]] = chunk.sequence.state_sum / len(job.prompt)
+            if chunk.sequence.pool:
+                pools[chunk_rows[0]] = chunk.sequence.pool
             for reader in job.prompt_readers:
                 wanted[reader].append(chunk_rows[0])
         if job.token_reader and chunk_rows:
@@ -63,12 +62,12 @@ def _run_readers(chunks: list[Chunk], rows: list[range], output: StepOutput) -> 
 
     readings: Readings = {}
     for reader, reader_rows in wanted.items():
-        index = torch.tensor(reader_rows, device=output.hidden_states[0].device)
-        picked = [output.hidden_states[layer][0].index_select(0, index) for layer in reader.layers]
-        states = torch.stack(picked, dim=1).float()  # [rows, layers, hidden]
-        for place, row in enumerate(reader_rows):
-            if row in means:
-                states[place] = means[row][list(reader.layers)]
+        if isinstance(reader, PooledStates):
+            states = torch.stack([pools[row].means[reader] for row in reader_rows])
+        else:
+            index = torch.tensor(reader_rows, device=output.hidden_states[0].device)
+            picked = [output.hidden_states[layer][0].index_select(0, index) for layer in reader.layers]
+            states = torch.stack(picked, dim=1).float()  # [rows, layers, hidden]
         results = read_each(reader, states.cpu().numpy())
         readings.update(zip(((reader, row) for row in reader_rows), results, strict=True))
     return readings

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from novelprobe.engines.mailbox import Letter
+from novelprobe.engines.pooling import Pool
 from novelprobe.engines.protocol import Job
 from novelprobe.engines.transformers.sampler import Sampler
 
@@ -18,7 +17,7 @@ class Sequence:
         self.sampler = Sampler(job.sampling) if job.sampling else None
         self.slots: list[int] = []  # one for each token computed so far
         self.next_read = len(job.prompt) - 1  # the first position whose state is still needed
-        self.state_sum = torch.zeros(())  # [layers, hidden], once a pooled prompt has begun
+        self.pool = Pool(job.prompt_readers, len(job.prompt)) if job.pooled else None
         self.private_cache: Any = None  # for models that cannot use the shared KV cache
         self.outbox: list[Letter] = []
         self.finished = False
@@ -30,7 +29,7 @@ class Sequence:
     @property
     def reusable(self) -> int:
         """How many positions may come from the prefix cache, which gives no states."""
-        return 0 if self.job.pooled else self.next_read
+        return 0 if self.pool else self.next_read
 
     @property
     def is_decoding(self) -> bool:

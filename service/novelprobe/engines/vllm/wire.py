@@ -4,7 +4,7 @@ from typing import TypeAlias, TypedDict
 
 import numpy as np
 
-from novelprobe.engines.protocol import Floats, RawStates, Reader
+from novelprobe.engines.protocol import Floats, PooledStates, RawStates, Reader
 from novelprobe.errors import RequestFailedError
 from novelprobe.probes.manifest import Manifest
 from novelprobe.probes.probe import Probe
@@ -61,11 +61,10 @@ def describe(reader: Reader) -> Description:
 
 def rebuild(description: Description, gpu: int | None) -> Reader:
     head, body = description
-    return (
-        Probe(Manifest.model_validate_json(head), body, gpu=gpu)
-        if isinstance(body, bytes)
-        else RawStates(tuple(body), head)
-    )
+    if isinstance(body, bytes):
+        return Probe(Manifest.model_validate_json(head), body, gpu=gpu)
+    pooled = (PooledStates(tuple(body), weighted) for weighted in (False, True))
+    return next((reader for reader in pooled if reader.name == head), RawStates(tuple(body), head))
 
 
 def pack(result: Floats | RequestFailedError) -> tuple[tuple[int, ...], bytes] | str:

@@ -12,7 +12,8 @@ from vllm.distributed import get_tensor_model_parallel_rank
 from vllm.platforms import current_platform
 from vllm.v1.outputs import AsyncModelRunnerOutput
 
-from novelprobe.engines.protocol import Reader
+from novelprobe.engines.pooling import Pool
+from novelprobe.engines.protocol import PooledStates, Reader
 from novelprobe.engines.reading import read_each
 from novelprobe.engines.vllm import wire
 from novelprobe.probes.probe import Probe
@@ -39,7 +40,7 @@ class AuditedWorker(PlatformWorker):
         super().load_model(**options)
         self._readers: dict[str, Reader] = {}
         self._plans: dict[str, wire.Plan] = {}
-        self._state_sums: dict[str, dict[int, torch.Tensor]] = {}
+        self._pools: dict[str, Pool] = {}
         # The last state is the model's own output; the auxiliary one of that index precedes the final norm.
         *self._inner_layers, self._last_layer = self.vllm_config.additional_config[wire.KEY]
         if self._inner_layers:
@@ -55,7 +56,7 @@ class AuditedWorker(PlatformWorker):
     def execute_model(self, scheduler_output: Any) -> Any:
         for request_id in scheduler_output.finished_req_ids:
             self._plans.pop(request_id, None)
-            self._state_sums.pop(request_id, None)
+            self._pools.pop(request_id, None)
         for request in scheduler_output.scheduled_new_reqs:
             if plan := (request.sampling_params.extra_args or {}).get(wire.KEY):
                 self._plans[request.req_id] = plan
@@ -94,26 +95,27 @@ class AuditedWorker(PlatformWorker):
         layers[self._last_layer] = step.hidden_states
         gathered: defaultdict[str, Gathered] = defaultdict(Gathered)
         for request_id, (start, count, first_row) in zip(batch.req_ids, chunks, strict=False):
-            if self._plans[request_id]["pooled"]:
-                self._pool(request_id, layers, slice(first_row, first_row + count), is_first=not start)
-            for key, position in _wanted(self._plans[request_id], range(start, start + count)):
+            plan = self._plans[request_id]
+            if plan["pooled"]:
+                pool = Pool(
+                    map(self._readers.__getitem__, plan["prompt_readers"]), plan["last_prompt_position"] + 1
+                )
+                self._pools.setdefault(request_id, pool).add(
+                    layers, slice(first_row, first_row + count), start
+                )
+            for key, position in _wanted(plan, range(start, start + count)):
                 gathered[key].places.append((request_id, position))
                 gathered[key].rows.append(first_row + position - start)
 
         for key, share in gathered.items():
-            rows = torch.tensor(share.rows).to(step.hidden_states.device, non_blocking=True)
-            wanted = self._readers[key].layers
-            share.states = torch.stack([layers[layer][rows] for layer in wanted], dim=1).float()
-            for place, (request_id, position) in enumerate(share.places):
-                if sums := self._state_sums.get(request_id):
-                    share.states[place] = torch.stack([sums[layer] for layer in wanted]) / (position + 1)
+            if isinstance(reader := self._readers[key], PooledStates):
+                share.states = torch.stack(
+                    [self._pools[request].means[reader] for request, _ in share.places]
+                )
+            else:
+                rows = torch.tensor(share.rows).to(step.hidden_states.device, non_blocking=True)
+                share.states = torch.stack([layers[layer][rows] for layer in reader.layers], dim=1).float()
         return gathered
-
-    def _pool(self, request_id: str, layers: dict[int, torch.Tensor], rows: slice, is_first: bool) -> None:
-        earlier = {} if is_first else self._state_sums[request_id]  # a preempted prompt begins again
-        self._state_sums[request_id] = {
-            layer: states[rows].float().sum(dim=0) + earlier.get(layer, 0) for layer, states in layers.items()
-        }
 
 
 def _wanted(plan: wire.Plan, positions: range) -> list[tuple[str, int]]:

@@ -1,0 +1,46 @@
+"""What a classifier's network takes: a text's pooled states, and the counts of its terms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from novelprobe.engines.protocol import Floats
+from novelprobe.probes.probe import Probe
+
+# Letter case, punctuation and spacing give an author away, so they are terms too.
+TERM = r" ?\w+| ?[^\w\s]|\s+(?!\S)|\s"
+
+
+def count_terms(texts: Sequence[str]) -> Any:
+    """Sparse [texts, hashes], of terms and their pairs. Saved bundles depend on these exact hashes."""
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    options = {"lowercase": False, "ngram_range": (1, 2), "alternate_sign": False, "norm": None}
+    return HashingVectorizer(token_pattern=TERM, n_features=1 << 20, **options).transform(texts)
+
+
+def term_inputs(text: str) -> dict[str, Any]:
+    counts = count_terms([text])
+    return {"terms": counts.indices[None].astype(np.int64), "counts": counts.data[None].astype(np.float32)}
+
+
+@dataclass(frozen=True)
+class TextClassifier:
+    """A Reader of one text's pooled states."""
+
+    probe: Probe
+    text: str
+
+    @property
+    def name(self) -> str:
+        return self.probe.name
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        return self.probe.layers
+
+    def read(self, states: Floats) -> Floats:
+        scores = self.probe.run({"states": states, **term_inputs(self.text)})
+        return scores.reshape(1, len(self.probe.manifest.labels))
