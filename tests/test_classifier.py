@@ -57,12 +57,12 @@ def test_either_the_vectors_or_the_wording_is_enough(tmp_path, vector_signal, te
 @pytest.mark.parametrize("max_dimensions", [3000, 40], ids=["depths together", "depths apart"])
 def test_reported_accuracy_and_probabilities_hold_on_new_items(tmp_path, monkeypatch, max_dimensions):
     monkeypatch.setattr("novelprobe.forensics.lda.MAX_DIMENSIONS", max_dimensions)
-    reported = fit(tmp_path, *drawn(800, 0, 2, False))["accuracy"]
-    texts, vectors, labels = drawn(800, 1, 2, False)
+    reported = fit(tmp_path, *drawn(2400, 0, 2, False))["accuracy"]
+    texts, vectors, labels = drawn(2400, 1, 2, False)
     probabilities = probabilities_of(tmp_path, texts, vectors)
     accuracy = (probabilities.argmax(axis=1) == labels).mean()
     assert 0.7 < accuracy < 0.95
-    assert (reported, probabilities.max(axis=1).mean()) == pytest.approx((accuracy, accuracy), abs=0.05)
+    assert (reported, probabilities.max(axis=1).mean()) == pytest.approx((accuracy, accuracy), abs=0.04)
 
 
 def test_terms_keep_the_hashes_that_saved_classifiers_hold():

@@ -76,7 +76,7 @@ def test_recitation_needs_no_corpus_and_is_evaluated(tmp_path):
     result = run_command("train", "--model", SMALL_MODEL, "--samples", "300", "--output", probes)
     assert result.returncode == 0, result.stderr
 
-    prompts.write_text("Prompt\nWhy is the sea salty?\n<script>alert(1)</script>\n")
+    prompts.write_text("Prompt\nWhy is the sea salty?\n<script>alert(1)</script>\n" + "Too long. " * 4000)
     arguments = [
         "--model",
         SMALL_MODEL,
@@ -94,4 +94,5 @@ def test_recitation_needs_no_corpus_and_is_evaluated(tmp_path):
     results = json.loads((report / "results.json").read_text())
     assert {"verbatim", "watch", "TF-IDF on the prompt", "mean log-probability"} < set(results["methods"])
     assert results["block_mode"]["ordinary_answers"] == 2
+    assert "empty answer: 1, such as “Too long." in result.stdout
     assert "<script>" not in (report / "report.html").read_text()

@@ -8,7 +8,7 @@ from novelprobe.evaluation.pages import write_page
 from novelprobe.evaluation.plots import calibration_plot, roc_plot
 from novelprobe.evaluation.results import Results, summarise
 from novelprobe.evaluation.statistics import Estimate
-from novelprobe.evaluation.trial import Trial
+from novelprobe.evaluation.trial import UNANSWERED, Trial
 
 MISTAKES_SHOWN = 15
 
@@ -21,6 +21,9 @@ def write_report(trial: Trial, folder: Path) -> list[str]:
     deciding = (trial.probes.watch or trial.probes.prompt[0]).name
     ranked = sorted(trial.outcomes, key=lambda each: each.scores[deciding])
     findings = _findings(results, trial.probes.names)
+    if left_out := trial.unanswered:
+        openings = ", ".join(f"“{each[:40]}…”" for each in left_out[:3])
+        findings.append(f"Prompts left out because each {UNANSWERED}: {len(left_out)}, such as {openings}.")
     write_page(
         folder,
         "evaluation/report.html.jinja",

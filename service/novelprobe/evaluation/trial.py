@@ -26,6 +26,7 @@ from novelprobe.training.scenarios import Scenario, ScenarioDrawer, draw_samplin
 from novelprobe.training.survey import survey, watch_reader
 
 TFIDF, ENTROPY, LOGPROB = "TF-IDF on the prompt", "first-token entropy", "mean log-probability"
+UNANSWERED = "did not fit the context with --max-tokens, or got an empty answer"
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Trial:
     probes: ProbeSet
     outcomes: list[Outcome]
     setup: dict[str, object]
+    unanswered: list[str]  # of the user's prompts
 
 
 def run_trial(settings: Settings, materials: Materials, size: TrialSize, seed: int) -> Trial:
@@ -70,22 +72,24 @@ def run_trial(settings: Settings, materials: Materials, size: TrialSize, seed: i
 
     with open_store(settings, model) as store:
         library = materials.library(store)
-        ordinary = collect_answers(
-            store, library, _ordinary(materials.prompts, records, size, seed), "Answering prompts"
-        )
-        outcomes, leaked = [], 0
+        asked = _ordinary(materials.prompts, records, size, seed)
+        ordinary = collect_answers(store, library, asked, "Answering prompts")
+        outcomes, leaked, unanswered = [], 0, {each.request for each in asked}
         for answer in chain(ordinary, _about_works(store, library, size.samples, seed)):
+            unanswered.discard(answer.scenario.request)
             if any(record.saw_recited(text) for record in records for text in answer.recited):
                 leaked += 1
             else:
                 outcomes.append(_outcome(answer, judge, model, records))
     if not outcomes:
-        raise InputError("There is nothing to evaluate. Give --prompts, or raise --samples.")
+        advice = "Give --prompts that training did not see, or raise --samples"
+        raise InputError(
+            f"There is nothing to evaluate. {f'Each prompt {UNANSWERED}' if unanswered else advice}."
+        )
     setup = {"model": model.id, "dtype": store.engine.dtype, "references": library.source}
     setup |= {"prompts": materials.prompt_source}
-    return Trial(
-        probes, outcomes, {**setup, **vars(size), "seed": seed, "left_out_as_seen_in_training": leaked}
-    )
+    left_out = {"left_out_as_seen_in_training": leaked, "left_out_as_unanswered": len(unanswered)}
+    return Trial(probes, outcomes, {**setup, **vars(size), "seed": seed, **left_out}, sorted(unanswered))
 
 
 def _about_works(store: CaptureStore, library: Library, count: int, seed: int) -> Iterator[Answer]:

@@ -45,8 +45,13 @@ class Scheduler:
         others = sorted(
             (each for each in self.running if each is not oldest), key=lambda each: each.remaining
         )
-        spare = self._step_tokens - sum(each.remaining for each in others)
-        return [(oldest, max(spare, self._step_tokens // 4)), *((each, self._step_tokens) for each in others)]
+        step, least = self._step_tokens, self._step_tokens // 4
+        spare = step - sum(each.remaining for each in others)
+        shares = [(oldest, max(spare, least)), *((each, step) for each in others)]
+        # A step answers when it ends, so a long prompt does not fill one that has a quick verdict in it.
+        if any(each.remaining <= least and not each.is_decoding for each in self.running):
+            return [(each, least if each.remaining > step else size) for each, size in shares]
+        return shares
 
     def _admit(self) -> None:
         # Generations may take half of a step, which leaves the rest for prompts.
