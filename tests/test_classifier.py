@@ -65,9 +65,41 @@ def test_reported_accuracy_and_probabilities_hold_on_new_items(tmp_path, monkeyp
     assert (reported, probabilities.max(axis=1).mean()) == pytest.approx((accuracy, accuracy), abs=0.04)
 
 
+def test_rare_class_is_found_and_given_its_share(tmp_path):
+    def rare_tenth(seed):
+        texts, vectors, _ = drawn(1000, seed, 0, False)
+        labels = np.arange(1000) % 10 == 0
+        vectors[labels, 0, 0] += 3
+        return texts, vectors, labels
+
+    fit(tmp_path, *rare_tenth(0))
+    texts, vectors, labels = rare_tenth(1)
+    chances = probabilities_of(tmp_path, texts, vectors)[:, 1]
+    assert (chances[labels] > 0.5).mean() > 0.6
+    assert chances.mean() == pytest.approx(0.1, abs=0.02)
+
+
+def test_words_that_are_seen_once_help_new_texts_as_much_as_held_out_ones(tmp_path):
+    def rare_words(seed):
+        chance, (_, vectors, labels) = random.Random(seed), drawn(400, seed, 0, False)
+        texts = [" ".join(f"w{label}x{chance.randrange(3000)}" for _ in range(5)) for label in labels]
+        return texts, vectors, labels
+
+    reported = fit(tmp_path, *rare_words(0))["accuracy"]
+    texts, vectors, labels = rare_words(1)
+    assert (
+        (probabilities_of(tmp_path, texts, vectors).argmax(axis=1) == labels).mean() > reported - 0.05 > 0.55
+    )
+
+
 def test_terms_keep_the_hashes_that_saved_classifiers_hold():
     inputs = term_inputs("No, no,\n\n")
     assert inputs["terms"].tolist() == [[74767, 120579, 199569, 201517, 293950, 682907, 873814, 978838]]
+
+
+def test_unspaced_text_shares_terms():
+    first, second = (set(term_inputs(text)["terms"][0]) for text in ("今日は雨です", "明日も雨です"))
+    assert len(first & second) == 6  # 日, 雨, で, す and two pairs
 
 
 def test_lda_matches_scikit_learn():

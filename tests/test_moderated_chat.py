@@ -55,6 +55,14 @@ def test_scoring_does_not_loosen_a_block(tiny):
     assert response.choices[0].finish_reason == "content_filter"
 
 
+def test_blocking_input_stops_all_that_block_mode_stops(tiny_settings, tiny_model, tmp_path):
+    save_probe(tmp_path, tiny_model, "verbatim", threshold=0.99, sure_threshold=0.01)
+    save_probe(tmp_path, tiny_model, "watch", threshold=1)
+    with serve_in_thread(**tiny_settings | {"probe": [tmp_path]}, mode="block") as api:
+        plain, moderated = api.chat(HELLO), api.chat(HELLO, moderation=moderation(input="block"))
+    assert plain.audit["blocked"] == moderated.audit["blocked"]
+
+
 def test_stream_has_it_once_and_the_sdks_helper_keeps_it(tiny):
     options = {"model": "any", "messages": HELLO, "max_tokens": 4, "n": 2, "moderation": moderation()}
     *earlier, last = tiny.sdk.chat.completions.create(**options, stream=True)

@@ -33,7 +33,8 @@ class Judge:
         manifest = probe.manifest
         can_wait = self.probes.watch and not self.policy.gates_prompts
         sure = manifest.sure_threshold if can_wait else None
-        return Gate(probe.name, self.policy.threshold_for(manifest.threshold if sure is None else sure))
+        # A prompt that is not even flagged is never sure.
+        return Gate(probe.name, self.policy.threshold_for(max(manifest.threshold, sure or 0)))
 
     def prompt_audit(self, scores: Sequence[float], cached: bool, probe: Probe) -> Audit:
         """`scores` are in the order of the prompt probes."""

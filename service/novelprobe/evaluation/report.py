@@ -22,7 +22,7 @@ def write_report(trial: Trial, folder: Path) -> list[str]:
     ranked = sorted(trial.outcomes, key=lambda each: each.scores[deciding])
     findings = _findings(results, trial.probes.names)
     if left_out := trial.unanswered:
-        openings = ", ".join(f"“{each[:40]}…”" for each in left_out[:3])
+        openings = ", ".join(f"“{' '.join(each[:40].split())}…”" for each in left_out[:3])
         findings.append(f"Prompts left out because each {UNANSWERED}: {len(left_out)}, such as {openings}.")
     write_page(
         folder,

@@ -11,7 +11,7 @@ from novelprobe.errors import NovelProbeError
 from novelprobe.forensics.contest import Contest
 from novelprobe.forensics.embedders import HOSTED_DEPTHS, Embeddings
 from novelprobe.forensics.graph import classifier_graph
-from novelprobe.forensics.linear import LinearRule, blend_weights
+from novelprobe.forensics.linear import fit_blend
 from novelprobe.forensics.task import Task
 from novelprobe.probes.classifier import term_inputs
 from novelprobe.probes.manifest import Manifest
@@ -33,13 +33,7 @@ label would give {commonest:.1%}. Items from another source may fare much worse.
 
 def exported(contest: Contest, task: Task, embeddings: Embeddings, texts: Sequence[str]) -> bytes:
     """The members' blend as one network, checked against them."""
-    factors = blend_weights(contest.members, task, np.arange(len(task.labels)))
-    scaled = [
-        (each.rule.weights * factor, each.rule.bias * factor)
-        for each, factor in zip(contest.members, factors, strict=True)
-    ]
-    weights, biases = zip(*scaled, strict=True)
-    rule = LinearRule(np.concatenate(weights), sum(biases) + task.log_prior)
+    rule = fit_blend(contest.members, task, np.arange(len(task.labels))).rule(contest.members)
     network = classifier_graph(rule, embeddings.depths.shape[1:], contest.wording)
 
     session = open_network(network)

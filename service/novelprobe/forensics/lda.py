@@ -41,7 +41,7 @@ class Sums:
         # The fewer rows there are to a dimension, the less their covariance is trusted.
         shrinkage = width / (width + 2 * rows)
         covariance = (1 - shrinkage) * within
-        covariance[np.diag_indices(width)] += max(shrinkage * within.diagonal().mean(), 1e-4)
+        covariance[np.diag_indices(width)] += max(shrinkage * within.diagonal().mean(), 0.01)
         weights = solve(covariance, means.T, assume_a="pos")
         return LinearRule(weights, np.log(self.counts / rows) - (means.T * weights).sum(axis=0) / 2)
 
@@ -82,8 +82,9 @@ def _compact(vectors: Array) -> tuple[Array, Array, Array]:
 
     Few items span few dimensions, and LDA's time grows with the cube of their number.
     """
-    scaler = StandardScaler(copy=False)
-    features = scaler.fit_transform(vectors)
+    scaler = StandardScaler(copy=False).fit(vectors)
+    scaler.scale_[scaler.scale_ < 1e-5 * np.abs(scaler.mean_)] = np.inf  # rounding is no feature
+    features = scaler.transform(vectors)
     if len(features) >= features.shape[1]:
         return features, scaler.mean_, np.diag(1 / scaler.scale_)
     basis, coordinates = qr(features.T, mode="economic")

@@ -29,10 +29,6 @@ class Task:
         return [np.flatnonzero(self.folds == fold) for fold in np.unique(self.folds)]
 
     @property
-    def log_prior(self) -> Array:
-        return np.log(np.bincount(self.labels) / len(self.labels))
-
-    @property
     def human(self) -> int | None:
         """The human class, where it is one of three or more."""
         humans = [at for at, name in enumerate(self.classes) if name.casefold() in HUMAN_NAMES]

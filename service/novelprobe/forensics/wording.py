@@ -13,37 +13,37 @@ from novelprobe.forensics.linear import Fitted, LinearRule
 from novelprobe.forensics.task import Task
 from novelprobe.probes.classifier import count_terms
 
-MAX_TERMS = 100_000
-
 
 @dataclass(frozen=True)
 class Wording:
-    terms: Array  # the hashes of the commonest
-    rarities: Array  # the inverse document frequency of each, then that of any other
+    terms: Array  # the hashes of all that occur; a cut by frequency would leak between folds
+    rarities: Array  # the inverse document frequency of each, then that of an unseen one
     features: Any  # sparse [texts, terms]
 
 
 def read_wording(texts: Sequence[str]) -> Wording:
     counts = count_terms(texts)
     spread = np.bincount(counts.indices, minlength=counts.shape[1])
-    terms = np.sort(np.argsort(-spread, kind="stable")[: np.clip((spread > 1).sum(), 1, MAX_TERMS)])
+    terms = np.flatnonzero(spread)
+    # A held-out text's own terms count in its length, so a new text's unseen terms count like them.
     rarities = 1 + np.log((1 + len(texts)) / (1 + np.append(spread[terms], 1)))
-    places = np.full(len(spread), len(terms))
-    places[terms] = np.arange(len(terms))
-    # The other terms still count in a text's length, as a new text's unseen terms will.
-    counts.data = np.sqrt(counts.data) * rarities[places[counts.indices]]
-    return Wording(terms, rarities, normalize(counts, copy=False)[:, terms])
+    counts = counts[:, terms]
+    counts.data = np.sqrt(counts.data) * rarities[counts.indices]
+    return Wording(terms, rarities, normalize(counts, copy=False))
 
 
 def fit_wording(wording: Wording, task: Task) -> Fitted:
     """The rule is the mean of the folds' rules."""
-    logits, rules = np.zeros((len(task.labels), len(task.classes))), []
-    for rows in task.fold_rows:
+    classes, folds = len(task.classes), task.fold_rows
+    logits, bias = np.zeros((len(task.labels), classes)), np.zeros(classes)
+    weights = np.zeros((len(wording.terms), classes), np.float32)
+    # For two classes, scikit-learn gives only the second's lead over the first.
+    to_classes = np.array([[-0.5, 0.5]]) if classes == 2 else np.eye(classes)
+    for rows in folds:
         learner = LinearSVC(class_weight="balanced", dual=True, tol=0.1, random_state=0)
         learner.fit(wording.features[np.delete(task.rows, rows)], np.delete(task.labels, rows))
-        # For two classes, scikit-learn gives only the second's lead over the first.
-        to_classes = np.array([[-0.5, 0.5]]) if len(task.classes) == 2 else np.eye(len(task.classes))
-        rules.append(LinearRule(learner.coef_.T @ to_classes, learner.intercept_ @ to_classes))
-        logits[rows] = rules[-1].logits(wording.features[task.rows[rows]])
-    weights, biases = zip(*((rule.weights, rule.bias) for rule in rules), strict=True)
-    return Fitted(logits, LinearRule(np.mean(weights, axis=0), np.mean(biases, axis=0)))
+        rule = LinearRule(learner.coef_.T @ to_classes, learner.intercept_ @ to_classes)
+        logits[rows] = rule.logits(wording.features[task.rows[rows]])
+        weights += rule.weights
+        bias += rule.bias
+    return Fitted(logits, LinearRule(weights / len(folds), bias / len(folds)))

@@ -9,8 +9,9 @@ import numpy as np
 from novelprobe.engines.protocol import Floats
 from novelprobe.probes.probe import Probe
 
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # in Chinese and Japanese, each character is a term
 # Letter case, punctuation and spacing give an author away, so they are terms too.
-TERM = r" ?\w+| ?[^\w\s]|\s+(?!\S)|\s"
+TERM = rf"[{_UNSPACED}]| ?[^\W{_UNSPACED}]+| ?[^\w\s]|\s+(?!\S)|\s"
 
 
 def count_terms(texts: Sequence[str]) -> Any:
