@@ -52,7 +52,10 @@ def fit_lda(vectors: Array, task: Task) -> Fitted:
     together = depths if len(task.rows) <= MAX_DIMENSIONS else max(MAX_DIMENSIONS // width, 1)
     logits, weights, bias = np.zeros((len(task.labels), classes)), [], np.zeros(classes)
     for first in range(0, depths, together):
-        features, centre, to_features = _compact(_increments(vectors, task, first, first + together))
+        rounding = 1e-5 * np.abs(vectors[task.rows[0], first : first + together]).ravel()
+        features, centre, to_features = _compact(
+            _increments(vectors, task, first, first + together), rounding
+        )
         sums = [Sums.of(features[rows], task.labels[rows], classes) for rows in folds]
         whole = sum(sums[1:], sums[0])
         for rows, tested in zip(folds, sums, strict=True):
@@ -77,13 +80,13 @@ def _increments(vectors: Array, task: Task, first: int, end: int) -> Array:
     return np.diff(vectors[task.rows, first:end], axis=1, prepend=before).reshape(len(task.rows), -1)
 
 
-def _compact(vectors: Array) -> tuple[Array, Array, Array]:
+def _compact(vectors: Array, rounding: Array) -> tuple[Array, Array, Array]:
     """Standardised features, which are `(vectors - centre) @ matrix`, then that centre and matrix.
 
     Few items span few dimensions, and LDA's time grows with the cube of their number.
     """
     scaler = StandardScaler(copy=False).fit(vectors)
-    scaler.scale_[scaler.scale_ < 1e-5 * np.abs(scaler.mean_)] = np.inf  # rounding is no feature
+    scaler.scale_[scaler.scale_ < rounding] = np.inf  # constant but for rounding
     features = scaler.transform(vectors)
     if len(features) >= features.shape[1]:
         return features, scaler.mean_, np.diag(1 / scaler.scale_)
