@@ -52,7 +52,7 @@ def authors(options):
     four = save_rows(
         options.output / "four.jsonl", (row for row in chat_rows(options) if row["generator"] in AUTHORS)
     )
-    arguments = ("--label", "generator", "--group", "pair_id")
+    arguments = ("--label", "generator", "--group", "pair_id", "--no-umap")
     everyone = options.data / "authorship/chat_models.jsonl"
     results = analyze(options.output / "six", everyone, *arguments, embedders=TEXT_EMBEDDERS)
     report_methods("human or generated", results["human_against_generated"])
