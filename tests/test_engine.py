@@ -94,6 +94,18 @@ def test_other_architectures_match_transformers(tmp_path, kind, config):
         assert_matches_transformers(engine, prompts_for(model))
 
 
+@pytest.mark.parametrize("published", ["float32", "bfloat16", "float16"])
+def test_packing_the_weights_loses_no_precision(tmp_path, published):
+    network = AutoModelForCausalLM.from_pretrained(save_tiny_model(tmp_path, mlp_bias=True), dtype=published)
+    for layer in network.model.layers:
+        torch.nn.init.normal_(layer.mlp.up_proj.bias)
+    network.save_pretrained(tmp_path)
+    network, prompt = AutoModelForCausalLM.from_pretrained(tmp_path, dtype="float32"), tuple(range(100, 140))
+    with closing(start_engine(find_model(str(tmp_path)), "transformers", {"device": "cpu"})) as engine:
+        ((prefilled,),) = run_jobs(engine, [Job(prompt, prompt_readers=(RawStates((2,)),))])
+    np.testing.assert_allclose(prefilled.readings["states"][0], own_states(network, prompt)[-1, 2], atol=5e-5)
+
+
 def test_chunked_and_cached_prompts_match_transformers(engine):
     for _ in range(2):
         assert_matches_transformers(engine, prompts_for(engine.model))
