@@ -1,13 +1,14 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import engine, limits, peers, service
+from benchmarks import ceiling, engine, limits, peers, service
 from benchmarks.harness import Prompts
 from novelprobe.settings import DEFAULT_MODEL
 
 PARTS = [
     peers.verdicts,
     peers.tokens,
+    ceiling.ceiling,
     engine.overhead,
     engine.capture,
     service.latency,

@@ -6,6 +6,11 @@ from pathlib import Path
 from benchmarks.harness import CLIENTS, NOVELPROBE, chat_body, load, report, serving
 
 WORKLOADS = ("short", "system")
+WARM_UP = 2
+
+
+def verdict_work(prompts):
+    return {each: prompts.conversations(WARM_UP + 3 * CLIENTS, each) for each in WORKLOADS}
 
 
 def verdicts(options, prompts):
@@ -13,19 +18,14 @@ def verdicts(options, prompts):
         "novelprobe": [*NOVELPROBE, "serve", "--model", options.model],
         "plain transformers": [sys.executable, "-m", "benchmarks.plain_server", options.model],
     }
-    work = {
-        each: [{"messages": turns} for turns in prompts.conversations(2 + 3 * CLIENTS, each)]
-        for each in WORKLOADS
-    }
+    work = verdict_work(prompts)
     for name, command in servers.items():
         with serving(command) as server:
-            for workload, bodies in work.items():
-                load(f"{server.url}/v1/audit", bodies[:2])
-                report(
-                    f"verdicts, {workload}: {name}",
-                    load(f"{server.url}/v1/audit", bodies[2:]).per_second,
-                    "/s",
-                )
+            url = f"{server.url}/v1/audit"
+            for workload, conversations in work.items():
+                bodies = [{"messages": each} for each in conversations]
+                load(url, bodies[:WARM_UP])
+                report(f"verdicts, {workload}: {name}", load(url, bodies[WARM_UP:]).per_second, "/s")
 
 
 def tokens(options, prompts):
@@ -44,11 +44,11 @@ def tokens(options, prompts):
     if options.gguf:
         slots = ["--parallel", CLIENTS, "--ctx-size", 512 * CLIENTS]
         servers["llama.cpp"] = (["llama-server", "--model", options.gguf, *slots], "/health")
-    work = {each: prompts.conversations(2 + 2 * CLIENTS, each) for each in WORKLOADS}
+    work = {each: prompts.conversations(WARM_UP + 2 * CLIENTS, each) for each in WORKLOADS}
     for name, (command, health) in servers.items():
         with serving(command, health) as server:
             url = f"{server.url}/v1/chat/completions"
             for workload, conversations in work.items():
-                load(url, [chat_body(options.model, each, 4) for each in conversations[:2]])
-                result = load(url, [chat_body(options.model, each) for each in conversations[2:]])
+                load(url, [chat_body(options.model, each, 4) for each in conversations[:WARM_UP]])
+                result = load(url, [chat_body(options.model, each) for each in conversations[WARM_UP:]])
                 report(f"tokens, {workload}: {name}", result.tokens_per_second, "/s")
