@@ -15,8 +15,8 @@ from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.harness import NOVELPROBE, report
+from novelprobe.files.tables import read_rows
 from novelprobe.forensics.wording import read_wording
-from novelprobe.tables import read_rows
 from novelprobe.training.splits import stable_hash
 
 AUTHORS = ("human", "gpt-4", "claude-3-opus-20240229", "gemini-1.5-pro")  # one model from each maker

@@ -14,7 +14,7 @@ import aiohttp
 import httpx
 import psutil
 
-from novelprobe.tables import read_texts
+from novelprobe.files.tables import read_texts
 
 CLIENTS = 16
 NEW_TOKENS = 32

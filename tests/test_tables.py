@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from novelprobe.errors import InputError
-from novelprobe.tables import read_rows, read_texts
+from novelprobe.files.tables import read_rows, read_texts
 
 TEXTS = ["Hello, world; again", 'Say "hi"\ntwice']
 CLEAN = 'id,prompt\n1,"Hello, world; again"\n2,"Say ""hi""\ntwice"\n'

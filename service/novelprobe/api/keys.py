@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from novelprobe.audit.policy import Caller, Mode, Policy
 from novelprobe.errors import InputError, first_problem
+from novelprobe.files.text import read_lines
 from novelprobe.settings import Settings
-from novelprobe.tables import read_lines
 
 
 class KeyEntry(BaseModel):

@@ -14,7 +14,7 @@ from novelprobe.bulk.client import Client, Destination
 from novelprobe.bulk.output import Output, Tally
 from novelprobe.bulk.source import Source
 from novelprobe.errors import InputError
-from novelprobe.tables import Row
+from novelprobe.files.rows import Row
 
 FIELDS = ("verdict", "score", "threshold", "probe", "stage", "spans", "error")
 BATCH_ROWS = 64

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from novelprobe.errors import InputError
-from novelprobe.tables import TEXT_COLUMNS, Row, missing_text, read_rows
+from novelprobe.files.tables import TEXT_COLUMNS, Row, missing_text, read_rows
 
 
 class Source:

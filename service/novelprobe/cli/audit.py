@@ -54,7 +54,7 @@ def audit(
     from novelprobe.bulk.client import Destination
     from novelprobe.bulk.run import audit_file
     from novelprobe.bulk.source import Source
-    from novelprobe.tables import looks_like_a_table
+    from novelprobe.files.tables import looks_like_a_table
 
     local = {"model": model, "probe": probe, "references": references, "threshold": threshold}
     local |= {"engine": engine, "engine_args": engine_args}
@@ -76,7 +76,7 @@ def audit(
             input = Path(scratch, f"standard input.{format or Format.txt}")
             with input.open("wb") as spool:
                 shutil.copyfileobj(sys.stdin.buffer, spool)
-            if not format and looks_like_a_table(input):
+            if not format and looks_like_a_table(input, ("prompt", "text")):
                 raise InputError(
                     "Standard input looks like CSV or JSON Lines. Say which with --format, or --format txt."
                 )

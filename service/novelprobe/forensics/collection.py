@@ -14,16 +14,10 @@ import xxhash
 
 from novelprobe.errors import InputError
 from novelprobe.evaluation.statistics import Array
+from novelprobe.files.rows import Row
+from novelprobe.files.tables import TEXT_COLUMNS, missing_text, read_rows
+from novelprobe.files.text import TEXT_SUFFIXES, files_in, read_lines
 from novelprobe.probes.manifest import CARD_FILE, MANIFEST_FILE
-from novelprobe.tables import (
-    TEXT_COLUMNS,
-    TEXT_SUFFIXES,
-    Row,
-    files_in,
-    missing_text,
-    read_lines,
-    read_rows,
-)
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 FOLDER = "folder"

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from novelprobe.errors import InputError
-from novelprobe.tables import CSV_SUFFIXES, JSON_SUFFIXES, TEXT_SUFFIXES, files_in, read_lines, read_texts
+from novelprobe.files.tables import CSV_SUFFIXES, JSON_SUFFIXES, read_texts
+from novelprobe.files.text import TEXT_SUFFIXES, files_in, read_lines
 
 TABLE_SUFFIXES = (*CSV_SUFFIXES, *JSON_SUFFIXES)
 

@@ -12,8 +12,8 @@ import torch
 from novelprobe.engines.chat import Messages, user_turn
 from novelprobe.engines.protocol import Floats, Job, RawStates, Sampling
 from novelprobe.errors import InputError
+from novelprobe.files.text import read_lines
 from novelprobe.references.words import word_hashes
-from novelprobe.tables import read_lines
 from novelprobe.training.capture import CaptureStore
 from novelprobe.training.labelled import Labelled
 from novelprobe.training.scenarios import fill

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from novelprobe.engines.chat import user_turn
 from novelprobe.errors import InputError
-from novelprobe.tables import read_texts
+from novelprobe.files.tables import read_texts
 from novelprobe.training.candidates import (
     LARGE,
     SMALL,

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from novelprobe.errors import InputError
+from novelprobe.files.tables import read_texts
 from novelprobe.references.corpus import Work, corpus_files, read_works
 from novelprobe.references.index import ReferenceIndex
-from novelprobe.tables import read_texts
 from novelprobe.training.agreement import recall_works
 from novelprobe.training.capture import CaptureStore
 from novelprobe.training.splits import Side, find_families, side_of

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from novelprobe.errors import InputError
-from novelprobe.tables import TEXT_COLUMNS, Row, read_documents, read_texts
+from novelprobe.files.rows import Row
+from novelprobe.files.tables import TEXT_COLUMNS, read_texts
+from novelprobe.files.text import read_documents
 from novelprobe.training import wordings
 
 MIN_PER_CLASS = 10

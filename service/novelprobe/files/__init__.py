@@ -1,0 +1,1 @@
+"""Users' files: containers give rows, log formats give conversations, and writers give rows back."""

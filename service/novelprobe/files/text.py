@@ -1,0 +1,52 @@
+"""Opens text files, compressed or not, and finds them in folders."""
+
+import gzip
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from novelprobe.errors import InputError
+
+TEXT_SUFFIXES = (".txt", ".md")
+GZIP = ".gz"
+
+
+def ending(path: Path) -> str:
+    """The suffix that says what a file holds: `.csv` for both a.csv and a.CSV.gz."""
+    return Path(path.name.lower().removesuffix(GZIP)).suffix
+
+
+def read_lines(path: Path, limit: int = -1) -> Iterator[str]:
+    """A line longer than `limit` characters comes in pieces."""
+    opener = gzip.open if path.suffix.lower() == GZIP else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            while line := file.readline(limit):
+                if "\0" in line:
+                    raise InputError(f"{path} holds a NUL byte, so it is not UTF-8 text. Save it as UTF-8.")
+                yield line
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8').") from error
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is not a whole gzip file: {error}.") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def files_in(folder: Path, suffixes: Iterable[str]) -> list[Path]:
+    """At any depth and in order, without hidden ones."""
+    wanted = set(suffixes)
+    return sorted(
+        file
+        for file in folder.rglob("*")
+        if ending(file) in wanted
+        and file.is_file()
+        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+    )
+
+
+def read_documents(folder: Path) -> Iterator[str]:
+    """Each text file is one text. Empty ones are skipped."""
+    if not (found := files_in(folder, TEXT_SUFFIXES)):
+        raise InputError(f"{folder} holds no file that ends in {' or '.join(TEXT_SUFFIXES)}.")
+    return (text for file in found if (text := "".join(read_lines(file)).strip()))
