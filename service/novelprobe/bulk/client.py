@@ -11,6 +11,7 @@ import httpx
 
 from novelprobe.errors import InputError, NovelProbeError
 
+BUSY = (httpx.codes.SERVICE_UNAVAILABLE, httpx.codes.TOO_MANY_REQUESTS)
 BUSY_RETRIES = 120
 PATIENCE = httpx.Timeout(3600, connect=10)
 
@@ -83,7 +84,7 @@ class Client:
                 raise NovelProbeError(
                     f"Cannot reach {self._http.base_url}: {error or type(error).__name__}"
                 ) from error
-            if response.status_code != httpx.codes.SERVICE_UNAVAILABLE:
+            if response.status_code not in BUSY:
                 break
             await asyncio.sleep(1)
         return response

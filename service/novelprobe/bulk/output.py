@@ -1,69 +1,65 @@
-"""Writes audited rows, with a checkpoint that a killed run resumes from."""
+"""Where audited rows go, with a checkpoint that a killed run resumes from."""
 
-import csv
-import json
-import re
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from io import TextIOWrapper
 from pathlib import Path
-from typing import Any, TextIO, cast
+from typing import cast
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, NonNegativeInt, ValidationError
+
+from novelprobe.bulk.tally import Tally
+from novelprobe.errors import InputError
+from novelprobe.files.writers import RowWriter
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
-FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
-NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
+READ_ONLY_SUFFIXES = (".parquet", ".xlsx", ".gz")
 
 
-@dataclass
-class Tally:
-    memorized: int = 0
-    audited: int = 0
-    failed: int = 0
-
-    @property
-    def rate(self) -> float:
-        return self.memorized / max(self.audited, 1)
-
-    def summary(self) -> str:
-        failures = f" Bad rows: {self.failed}." if self.failed else ""
-        return f"Memorization rate: {self.rate:.1%} ({self.memorized} of {self.audited}).{failures}"
+class Checkpoint(BaseModel):
+    run: str  # whatever decides the rows and their verdicts
+    size: NonNegativeInt
+    tally: Tally
 
 
-class RowWriter:
-    def __init__(self, file: TextIO, columns: list[str] | None = None, delimiter: str = ",") -> None:
-        """With columns it writes CSV, and otherwise JSON Lines."""
-        self._file, self._columns = file, columns
-        self._csv = csv.writer(file, delimiter=delimiter)
-        if columns and not file.tell():
-            self._csv.writerow(map(_inert, columns))
-
-    def write(self, rows: Iterable[dict[str, Any]]) -> None:
-        if self._columns:
-            self._csv.writerows([_inert(row.get(name)) for name in self._columns] for row in rows)
-        else:
-            self._file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-        self._file.flush()
-
-
-def _inert(value: Any) -> str:
-    """A cell that a spreadsheet shows as text and never runs."""
-    text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text) else text
+@contextmanager
+def claim(path: Path | None, source: Path) -> Iterator[None]:
+    """Checks that the output can be written, and keeps other runs from it. The lock ends with the process."""
+    if not path:
+        yield
+        return
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"--output must be a file in an existing folder, and {path} is not.")
+    if path.exists() and (not path.is_file() or path.samefile(source)):
+        raise InputError(f"--output would replace {path}. Choose another file.")
+    if path.suffix.lower() in READ_ONLY_SUFFIXES:
+        raise InputError(f"--output cannot be a {path.suffix} file. Use .csv, .tsv or .jsonl.")
+    try:
+        lock = FileLock(f"{path}.lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another run is writing {path}. Wait for it, or choose another --output.") from None
+    with lock:
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows cannot remove an open file, and filelock does it there
+                Path(f"{path}.lock").unlink()
 
 
 class Output:
     """Rows go to FILE.partial, which replaces FILE only when it is complete."""
 
-    def __init__(self, path: Path | None, columns: list[str], identity: list[object]) -> None:
-        self._path, self._columns, self._identity = path, columns, identity
-        self._size = 0
-        self.tally = Tally()
-        if path and self._beside("checkpoint").exists() and self._beside("partial").exists():
-            saved = json.loads(self._beside("checkpoint").read_text())
-            if saved["identity"] == identity and saved["size"] <= self._beside("partial").stat().st_size:
-                self._size, self.tally = saved["size"], Tally(**saved["tally"])
+    def __init__(self, path: Path | None, columns: list[str], run: str) -> None:
+        self._path, self._columns = path, columns
+        self._state = Checkpoint(run=run, size=0, tally=Tally())
+        if path:
+            with suppress(FileNotFoundError, ValidationError):  # without a sound checkpoint, it starts again
+                saved = Checkpoint.model_validate_json(self._beside("checkpoint").read_bytes())
+                if saved.run == run and saved.size <= self._beside("partial").stat().st_size:
+                    self._state = saved
+        self.tally = self._state.tally
 
     @contextmanager
     def open(self) -> Iterator[RowWriter]:
@@ -74,8 +70,8 @@ class Output:
         with self._beside("partial").open(
             "a", encoding="utf-8", errors="backslashreplace", newline=""
         ) as file:
-            file.truncate(self._size)
-            file.seek(self._size)
+            file.truncate(self._state.size)
+            file.seek(self._state.size)
             delimiter = DELIMITERS.get(self._path.suffix.lower())
             yield RowWriter(file, self._columns, delimiter) if delimiter else RowWriter(file)
         self._beside("partial").replace(self._path)
@@ -83,9 +79,8 @@ class Output:
 
     def checkpoint(self) -> None:
         if self._path:
-            size = self._beside("partial").stat().st_size
-            state = {"identity": self._identity, "size": size, "tally": asdict(self.tally)}
-            self._beside("checkpoint.new").write_text(json.dumps(state))
+            self._state.size = self._beside("partial").stat().st_size
+            self._beside("checkpoint.new").write_text(self._state.model_dump_json(), encoding="utf-8")
             self._beside("checkpoint.new").replace(self._beside("checkpoint"))
 
     def _beside(self, ending: str) -> Path:

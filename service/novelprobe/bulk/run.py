@@ -2,7 +2,9 @@
 
 import asyncio
 import sys
+from collections.abc import Iterator
 from contextlib import aclosing
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,68 +13,106 @@ from tqdm import tqdm
 
 from novelprobe.audit.batch import map_in_order
 from novelprobe.bulk.client import Client, Destination
-from novelprobe.bulk.output import Output, Tally
+from novelprobe.bulk.output import Output, claim
 from novelprobe.bulk.source import Source
-from novelprobe.errors import InputError
+from novelprobe.bulk.tally import Tally
 from novelprobe.files.rows import Row
 
-FIELDS = ("verdict", "score", "threshold", "probe", "stage", "spans", "error")
-BATCH_ROWS = 64
-BATCHES_IN_FLIGHT = 2
+AUDIT_FIELDS = ("verdict", "score", "threshold", "probe", "stage", "spans", "error")
+FIELDS = (*AUDIT_FIELDS, "turn_audits")
+BATCH_BODIES = 64
+# A batch waits for its slowest row, so others must keep the engine busy meanwhile.
+BATCHES_IN_FLIGHT = 4
+
+
+@dataclass
+class AuditedRow:
+    row: Row
+    bodies: list[dict[str, Any]]
+    results: list[dict[str, Any]] = field(default_factory=list)  # one for each body, or the row's error
 
 
 def audit_file(source: Source, path: Path | None, destination: Destination) -> Tally:
-    if path and (path.is_dir() or not path.parent.is_dir()):
-        raise InputError(f"--output must be a file in an existing folder, and {path} is not.")
-    if path and path.exists() and (not path.is_file() or path.samefile(source.path)):
-        raise InputError(f"--output would replace {path}. Choose another file.")
-    return asyncio.run(_audit_all(source, path, destination))
+    with claim(path, source.path):
+        return asyncio.run(_audit_all(source, path, destination))
 
 
 async def _audit_all(source: Source, path: Path | None, destination: Destination) -> Tally:
     prefix = ""
-    while any(prefix + field in map(str.casefold, source.columns) for field in FIELDS):
+    while any(prefix + name in map(str.casefold, source.columns) for name in FIELDS):
         prefix += "audit_"
 
     async with destination.connect() as client:
-        identity = [*source.identity, *await client.describe(), repr(destination.local_options)]
-        output = Output(path, [*source.columns, *(prefix + field for field in FIELDS)], identity)
+        run = ascii([*source.identity, *await client.describe(), destination.local_options])
+        output = Output(path, [*source.columns, *(prefix + name for name in FIELDS)], run)
         tally = output.tally
-        done = tally.audited + tally.failed
-        rows = islice(source.rows(), done, None)
-        batches = iter(lambda: list(islice(rows, BATCH_ROWS)), [])
-        results = map_in_order(lambda batch: _audit_rows(client, source, batch), batches, BATCHES_IN_FLIGHT)
+        batches = _batches(source, islice(source.rows(), tally.done, None))
+        results = map_in_order(lambda batch: _audit_rows(client, batch), batches, BATCHES_IN_FLIGHT)
         with (
             output.open() as writer,
-            tqdm(total=source.length, initial=done, unit="row", delay=1) as progress,
+            tqdm(total=source.length, initial=tally.done, unit="row", delay=1) as progress,
         ):
             async with aclosing(results):
                 async for batch in results:
-                    for row, result in batch:
-                        _count(tally, row, result)
-                    writer.write(
-                        row.cells | {prefix + name: result.get(name) for name in FIELDS}
-                        for row, result in batch
-                    )
+                    for each in batch:
+                        outcome = _outcome(each.results)
+                        _count(tally, each, outcome["error"])
+                        each.row.cells.update({prefix + name: outcome[name] for name in FIELDS})
+                    writer.write(each.row.cells for each in batch)
                     output.checkpoint()
                     progress.update(len(batch))
     return tally
 
 
-async def _audit_rows(client: Client, source: Source, rows: list[Row]) -> list[tuple[Row, dict[str, Any]]]:
-    bodies = [source.body(row) for row in rows]
-    answers = iter(await client.audit([body for body in bodies if isinstance(body, dict)]))
-    results = []
-    for row, body in zip(rows, bodies, strict=True):
-        result = next(answers) if isinstance(body, dict) else {"error": {"message": body}}
-        results.append((row, {"error": result["error"]["message"]} if "error" in result else result))
-    return results
+def _batches(source: Source, rows: Iterator[Row]) -> Iterator[list[AuditedRow]]:
+    batch, size = [], 0
+    for row in rows:
+        bodies = source.bodies(row)
+        batch.append(
+            AuditedRow(row, [], [{"error": bodies}]) if isinstance(bodies, str) else AuditedRow(row, bodies)
+        )
+        size += len(batch[-1].bodies) or 1
+        if size >= BATCH_BODIES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
-def _count(tally: Tally, row: Row, result: dict[str, Any]) -> None:
-    if "error" in result:
+async def _audit_rows(client: Client, batch: list[AuditedRow]) -> list[AuditedRow]:
+    work = [(each, body) for each in batch for body in each.bodies]
+    for start in range(0, len(work), 2 * BATCH_BODIES):  # one conversation may have hundreds of turns
+        part = work[start : start + 2 * BATCH_BODIES]
+        for (each, _), result in zip(part, await client.audit([body for _, body in part]), strict=True):
+            each.results.append({"error": result["error"]["message"]} if "error" in result else result)
+    return batch
+
+
+def _outcome(results: list[dict[str, Any]]) -> dict[str, Any]:
+    """A row's worst audit. It is `novel` only if every turn could be audited."""
+    audits = [{name: result.get(name) for name in AUDIT_FIELDS} for result in results]
+    worst = max(
+        audits,
+        key=lambda each: (
+            each["verdict"] == "memorized",
+            bool(each["error"]),
+            each["stage"] == "completion",
+            each["score"] or 0,
+        ),
+    )
+    error = next((each["error"] for each in audits if each["error"]), None)
+    return worst | {"error": error, "turn_audits": audits if len(audits) > 1 else None}
+
+
+def _count(tally: Tally, audited: AuditedRow, error: str | None) -> None:
+    tally.done += 1
+    if error:
         tally.failed += 1
-        tqdm.write(f"Line {row.line}: {result['error']}", sys.stderr)
-    else:
-        tally.audited += 1
-        tally.memorized += result["verdict"] == "memorized"
+        place = audited.row.place
+        tqdm.write(f"{place[0].upper()}{place[1:]}: {error}", sys.stderr)
+    pairs = list(zip(audited.bodies, audited.results, strict=False))
+    for rate, is_judged in ((tally.judged, True), (tally.predicted, False)):
+        verdicts = {result.get("verdict") for body, result in pairs if ("completion" in body) == is_judged}
+        if "memorized" in verdicts or (verdicts and not error):
+            rate.rows += 1
+            rate.memorized += "memorized" in verdicts

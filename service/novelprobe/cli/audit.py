@@ -17,6 +17,9 @@ class Format(StrEnum):
     txt = "txt"
     csv = "csv"
     jsonl = "jsonl"
+    json = "json"
+    parquet = "parquet"
+    xlsx = "xlsx"
 
 
 def audit(
@@ -24,7 +27,8 @@ def audit(
         str | None, Argument(help="One prompt. With no prompt and no --input, reads standard input.")
     ] = None,
     input: Annotated[
-        Path | None, Option(metavar="FILE", help="CSV, JSON Lines, or one prompt a line.")
+        Path | None,
+        Option(metavar="FILE", help="A log or table: JSON, CSV, Parquet, Excel, or one prompt a line."),
     ] = None,
     output: Annotated[
         Path | None, Option(metavar="FILE", help="CSV or JSON Lines, by its ending. A killed run resumes.")
@@ -32,16 +36,30 @@ def audit(
     url: Annotated[str | None, Option(metavar="SERVER", help="Ask this server and load no model.")] = None,
     api_key: Annotated[str | None, Option(envvar="NOVELPROBE_API_KEY", help="The server's key.")] = None,
     column: Annotated[
-        str | None, Option(help="The column of prompts.", show_default="prompt, text, ...")
+        list[str] | None,
+        Option(help="A column of prompts. Repeat it to join several.", show_default="messages, prompt, ..."),
     ] = None,
     completion_column: Annotated[
-        str | None,
-        Option(help="The column of written answers to judge.", show_default="completion, if there is one"),
+        list[str] | None,
+        Option(
+            help="A column of written text to judge. Repeat it to judge several.",
+            show_default="completion, response, ...",
+        ),
     ] = None,
-    format: Annotated[Format | None, Option(help="What standard input holds.", show_default="txt")] = None,
+    ignore_column: Annotated[
+        list[str] | None, Option(help="A column that is neither prompt nor answer.")
+    ] = None,
+    format: Annotated[
+        Format | None, Option(help="What the input holds.", show_default="by its ending")
+    ] = None,
     fail_above: Annotated[
         float | None,
-        Option(min=0, max=1, metavar="RATE", help="Exit with 1 above this rate, or on any bad row."),
+        Option(
+            min=0,
+            max=1,
+            metavar="RATE",
+            help="Exit with 1 if the judged or the predicted rows are above this rate, or on any bad row.",
+        ),
     ] = None,
     threshold: options.Threshold = None,
     model: options.Model = None,
@@ -52,9 +70,10 @@ def audit(
 ) -> None:
     """Give the verdict on a prompt, or on each row of a file."""
     from novelprobe.bulk.client import Destination
+    from novelprobe.bulk.columns import Columns
     from novelprobe.bulk.run import audit_file
     from novelprobe.bulk.source import Source
-    from novelprobe.files.tables import looks_like_a_table
+    from novelprobe.files.rows import plain
 
     local = {"model": model, "probe": probe, "references": references, "threshold": threshold}
     local |= {"engine": engine, "engine_args": engine_args}
@@ -68,32 +87,30 @@ def audit(
     if text is None and not input and sys.stdin.isatty():
         raise InputError("Give a prompt, --input FILE, or prompts on standard input.")
 
+    chosen = Columns(
+        *(tuple(map(plain, names or ())) for names in (column, completion_column, ignore_column))
+    )
+
     with tempfile.TemporaryDirectory() as scratch:
         if text not in (None, "-"):
-            input = Path(scratch, "argument.jsonl")
+            input, format = Path(scratch, "the prompt"), Format.jsonl
             input.write_text(json.dumps({"prompt": text}))
+            chosen = chosen if chosen.named else Columns(prompt=("prompt",))
         elif input in (None, Path("-")):
             input = Path(scratch, f"standard input.{format or Format.txt}")
             with input.open("wb") as spool:
                 shutil.copyfileobj(sys.stdin.buffer, spool)
-            if not format and looks_like_a_table(input, ("prompt", "text")):
-                raise InputError(
-                    "Standard input looks like CSV or JSON Lines. Say which with --format, or --format txt."
-                )
         assert input is not None
-        source = Source(input, column, completion_column)
+        source = Source(input, chosen, f".{format}" if format else None)
+        if text in (None, "-"):
+            print(source.description(), file=sys.stderr)
         tally = audit_file(source, output, destination)
 
-    if len(source.columns) > 1 and not source.has_completions:
-        print(
-            "Only the prompts were judged. If a column holds answers, name it with --completion-column.",
-            file=sys.stderr,
-        )
-    fails = fail_above is not None and (tally.rate > fail_above or tally.failed > 0)
+    fails = fail_above is not None and (tally.exceeds(fail_above) or tally.failed > 0)
     if fails:
-        print(f"The rate is above {fail_above:.1%}, or a row was bad: --fail-above fails.", file=sys.stderr)
+        print(f"A rate is above {fail_above:.1%}, or a row was bad: --fail-above fails.", file=sys.stderr)
     print(tally.summary(), file=sys.stderr)
-    if not tally.audited:
+    if not (tally.judged.rows or tally.predicted.rows):
         raise InputError("No row could be audited.")
     if fails:
         raise Exit(1)

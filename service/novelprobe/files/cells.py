@@ -43,6 +43,11 @@ def texts_in(value: Any) -> Iterator[str]:
         yield str(value)
 
 
+def unescaped(text: str) -> str:
+    """In JSON, an escaped line break or quote would split the words of a recitation."""
+    return ("\n".join(texts_in(decoded(text))) or text) if "\\" in text else text
+
+
 def prose_in(value: Any) -> list[str]:
     """The texts that are long enough to be a recitation. A list of lines counts as one text."""
     value = decoded(value)

@@ -115,7 +115,7 @@ def excel_rows(path: Path, text_columns: Sequence[str]) -> Iterator[Row]:
 
     with _reading(path, "Excel"), closing(load_workbook(path, read_only=True, data_only=True)) as book:
         for sheet in book.worksheets:
-            sheet.reset_dimensions()  # type: ignore[attr-defined]  # some programs declare too few rows
+            sheet.reset_dimensions()  # some programs declare too few rows
             rows = sheet.iter_rows(values_only=True)
             opening = list(islice(rows, SEARCH_ROWS))
             unit = f"sheet {sheet.title!r}, row"

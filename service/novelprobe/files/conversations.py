@@ -14,6 +14,7 @@ from novelprobe.files.tables import missing_text, read_rows
 
 Conversation = tuple[Turn, ...]
 SYSTEM_COLUMNS = ("system", "system_prompt")
+TRACE_COLUMNS = ("inputs", "request", "input.value", "attributes.input.value")  # JSON here was never typed
 
 
 class Exchange(NamedTuple):
@@ -93,6 +94,8 @@ def _column_turns(name: str, value: object) -> list[Turn]:
             {"question": each[0], "answer": each[1]} if isinstance(each, list) and len(each) == 2 else each
             for each in pairs
         ]
+    if name in TRACE_COLUMNS and isinstance(inner := decoded(value), dict):
+        value = inner
     return read_turns(value, "system" if name in SYSTEM_COLUMNS else "user")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from novelprobe.errors import InputError
-from novelprobe.files.cells import decoded, is_blank, prose_in, texts_in
+from novelprobe.files.cells import decoded, is_blank, prose_in, texts_in, unescaped
 
 SPELLINGS = {
     "system": "system developer",
@@ -52,7 +52,8 @@ def read_message(message: dict[str, Any], role: str) -> Turn:
             message = message | message[wrapper] | {wrapper: None}
     if str(message.get("from") or message.get("role")) in ("function_call", "tool_call"):  # the call is JSON
         message = {"arguments": [decoded(message.get(key)) for key in CONTENT_KEYS]}
-    content = "\n".join(dict.fromkeys(_texts(message)))
+    texts = _texts(message)
+    content = "\n".join(dict.fromkeys(map(unescaped, texts) if role in ("assistant", "tool") else texts))
     if role != "assistant":
         return Turn(role, content)
     # Long text under a key that we do not know may be written text too.

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from novelprobe.bulk.output import RowWriter
 from novelprobe.evaluation.pages import as_svg, new_axes, write_page
+from novelprobe.files.writers import RowWriter
 from novelprobe.forensics.analysis import Analysis
 from novelprobe.forensics.collection import Collection
 from novelprobe.forensics.contaminants import Suspicion
