@@ -130,6 +130,7 @@ def test_json_that_someone_typed_stays_text(sent):
         ({"text": f"[INST] {ASK} [/INST] {POEM}"}, "'text' holds a whole chat"),
         ({"messages": [user(ASK), {"role": "narrator", "content": POEM}]}, "role is 'narrator'"),
         ({"messages": json.dumps([user(ASK), assistant(POEM)])[:-5]}, "not valid JSON"),
+        ({"dialog": [ASK, POEM]}, "have no roles"),
         ({"id": 1, "data": {"asked": ASK}}, r"Its columns are \['id', 'data'\]"),
     ],
 )

@@ -54,6 +54,11 @@ LOGS = {
     "tool call": {"messages": [user(ASK), assistant(None, tool_calls=call(body=POEM))]},
     "reasoning": {"messages": [user(ASK), assistant("", reasoning_content=POEM)]},
     "unknown key in a message": {"messages": [user(ASK), assistant("", draft=POEM)]},
+    "a message with no content": {
+        "messages": [{"role": "system"}, user(ASK), {"role": "assistant", "said": POEM}]
+    },
+    "pairs": {"conversation": [{"human": ASK, "assistant": POEM}]},
+    "no messages beside a prompt": {"messages": [], "prompt": ASK, "completion": POEM},
     "Batch": {"custom_id": "1", "body": REQUEST, "response": {"status_code": 200, "body": RESPONSE}},
     "trace": {"request": REQUEST, "response": RESPONSE},
     "stream": {"request": REQUEST, "response": CHUNKS},

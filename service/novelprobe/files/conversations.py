@@ -6,8 +6,15 @@ from typing import NamedTuple
 
 from novelprobe.errors import InputError
 from novelprobe.files.cells import decoded, is_blank
-from novelprobe.files.formats import HEADER_NAMES, PROMPT_COLUMNS, Fields, Layout, layout_of
-from novelprobe.files.messages import Turn, joined
+from novelprobe.files.formats import (
+    CONVERSATION_COLUMNS,
+    HEADER_NAMES,
+    PROMPT_COLUMNS,
+    Fields,
+    Layout,
+    layout_of,
+)
+from novelprobe.files.messages import Turn, joined, role_of
 from novelprobe.files.payloads import read_answers, read_turns
 from novelprobe.files.rows import Row, plain
 from novelprobe.files.tables import missing_text, read_rows
@@ -94,6 +101,11 @@ def _column_turns(name: str, value: object) -> list[Turn]:
             {"question": each[0], "answer": each[1]} if isinstance(each, list) and len(each) == 2 else each
             for each in pairs
         ]
+    if name in CONVERSATION_COLUMNS and isinstance(items := decoded(value), list):
+        turns = read_turns(items, "user")
+        if len(turns) > 1 and not any(map(role_of, items)) and {turn.role for turn in turns} == {"user"}:
+            raise InputError(f"the turns under {name!r} have no roles, so the assistant's cannot be told")
+        return turns
     if name in TRACE_COLUMNS and isinstance(inner := decoded(value), dict):
         value = inner
     return read_turns(value, "system" if name in SYSTEM_COLUMNS else "user")

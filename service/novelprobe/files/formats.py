@@ -57,9 +57,8 @@ def conversation(fields: Fields) -> Layout | None:
     """Fine-tuning rows and ShareGPT. A `prompt` beside the messages only repeats one of them."""
     for name in CONVERSATION_COLUMNS:
         # Under these names there may also be a count or an id.
-        if name in fields and (
-            isinstance(value := fields[name], list | dict) or str(value).lstrip()[0] in "[{"
-        ):
+        value = fields.get(name, "")
+        if isinstance(value, list | dict) or (str(value).lstrip().startswith(("[", "{")) and value != "[]"):
             return Layout((name,))
     return None
 

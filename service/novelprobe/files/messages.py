@@ -38,12 +38,11 @@ def role_of(value: Any) -> str | None:
     if "lc" in value and isinstance(value.get("id"), list) and value["id"]:  # LangChain names the class
         kind = str(value["id"][-1]).removesuffix("Chunk").removesuffix("Message").casefold()
         return ROLES.get(kind) or role_of(value.get("kwargs"))
-    if not any(key in value for key in (*TEXT_KEYS, *REASONING_KEYS, "data")):
-        return None
+    has_text = any(key in value for key in (*TEXT_KEYS, *REASONING_KEYS, "data"))
     for key in ROLE_KEYS:
         if isinstance(name := value.get(key), str) and (role := ROLES.get(name.strip().casefold())):
-            return role
-    return ROLES.get(str(value.get("type")))
+            return role if has_text or role == "assistant" or len(value) == 1 else None
+    return ROLES.get(str(value.get("type"))) if has_text else None
 
 
 def read_message(message: dict[str, Any], role: str) -> Turn:

@@ -55,7 +55,9 @@ def read_turns(value: Any, role: str) -> list[Turn]:
     return [
         turn
         for name, each in value.items()
-        for turn in read_turns(each, "assistant" if name in ANSWER_KEYS else role)
+        for turn in read_turns(
+            each, "assistant" if str(name).casefold().endswith((*ANSWER_KEYS, "assistant")) else role
+        )
     ]
 
 
