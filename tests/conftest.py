@@ -28,9 +28,9 @@ def tiny_model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_settings(tiny_model, tmp_path_factory):
-    """Its probes flag nothing unless a request lowers the threshold."""
+    """Its probes flag nothing unless a request lowers the threshold, and draft only when asked to."""
     probes = tmp_path_factory.mktemp("probes")
-    save_probe(probes, tiny_model, "verbatim", threshold=0.99)
+    save_probe(probes, tiny_model, "verbatim", threshold=0.99, draft_threshold=0.99)
     save_probe(probes, tiny_model, "watch", seed=1, threshold=0.99)
     return {"model": tiny_model.id, "probe": [probes], "engine_args": {"kv_cache_memory_bytes": 1 << 26}}
 

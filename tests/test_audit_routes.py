@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.servers import serve_in_thread
 
+from novelprobe.audit.lookahead import LONGEST_DRAFT
 from novelprobe.engines.chat import user_turn
 from novelprobe.engines.protocol import Job, RawStates
 from novelprobe.training.capture import run_job
@@ -101,7 +102,7 @@ def test_odd_text_gets_a_verdict(tiny, text):
         ({"prompt": "a", "audit": {"threshold": float("nan")}}, "audit.threshold"),
         ({"prompt": "a " * 5000}, "5031 tokens, and the context holds 4096"),
         ({"prompt": "a " * 900_000}, "context holds 4096"),
-        ({"prompt": "a", "completion": "a " * 5000}, "context holds 4096"),
+        ({"prompt": "a", "completion": "a " * 200_001}, "the limit is 400000"),
     ],
 )
 def test_bad_audit_names_its_cause(tiny, body, cause):
@@ -129,8 +130,9 @@ def test_unreadable_body_names_its_cause(tiny, content, content_type, cause):
 def test_moderations_report_only_what_was_checked(tiny):
     response = tiny.sdk.moderations.create(input=["one", "two"], extra_body={"audit": {"threshold": 0}})
     assert [each.category_scores.memorized for each in response.results] == [
-        tiny.audit(text)["score"] for text in ("one", "two")
+        tiny.audit(completion=text)["score"] for text in ("one", "two")
     ]
+    assert tiny.sdk.moderations.create(input="one").results[0].audit["score"] == tiny.audit("one")["score"]
     assert response.results[0].flagged
     assert response.results[0].categories.to_dict() == {"memorized": True}
     assert tiny.sdk.moderations.create(input="text", model="watch").results[0].audit["stage"] == "completion"
@@ -157,3 +159,38 @@ def test_guardrail_takes_litellms_call(tiny_settings, tiny):
             answer = api.post(GUARDRAIL, input_type=input_type, structured_messages=None, **call).json()
             assert answer["action"] == "BLOCKED"
             assert probe in answer["blocked_reason"]
+
+
+def test_draft_is_read_as_the_generation_is_and_then_cached(tiny):
+    names = ("prefill_tokens_total", "decode_tokens_total", "generation_tokens_total")
+    audit = tiny.audit("Draft this", probe="lookahead")
+    work = list(map(tiny.metric, names))
+    assert tiny.audit("Draft this", probe="lookahead") == audit | {"cached": True}
+    assert list(map(tiny.metric, names)) == work
+    written = tiny.chat("Draft this", max_tokens=LONGEST_DRAFT).audit
+    assert (audit["probe"], audit["stage"]) == ("lookahead", "prompt")
+    assert audit["score"] == pytest.approx(written["score"], rel=1e-3)
+
+
+def test_draft_is_matched_with_the_references_and_never_shown(tiny_settings, tiny, tmp_path, redis_server):
+    text = tiny.chat("Write", max_tokens=40).choices[0].message.content
+    (tmp_path / "Own words.txt").write_text(text)
+    with serve_in_thread(**tiny_settings, redis_url=redis_server.url) as api:
+        assert api.audit("Write", probe="lookahead")["verdict"] == "novel"
+    with serve_in_thread(**tiny_settings, redis_url=redis_server.url, references=[tmp_path]) as api:
+        audit = api.audit("Write", probe="lookahead")
+    assert (audit["verdict"], audit["score"], audit["spans"]) == ("memorized", 1, [])
+    assert max(map(len, redis_server.client.mget(redis_server.client.keys()))) <= 16  # two scores
+
+
+@pytest.mark.parametrize("prompt", ["Short", "word " * 160], ids=["short prompt", "prompt fills the context"])
+def test_completion_longer_than_the_context_is_judged_to_its_end(tiny_settings, tmp_path, prompt):
+    passage = "The heron stands in the weir while the lamps go out one by one along the quay."
+    (tmp_path / "Heron.txt").write_text(passage)
+    text = "".join(f"Line {number} of the ledger. " for number in range(120)) + passage
+    small = tiny_settings | {"engine_args": {"max_model_len": 200}}
+    with serve_in_thread(**small, references=[tmp_path]) as api:
+        audit = api.audit(prompt, completion=text)
+        assert api.metric("prefill_tokens_total") > len(text.split())
+    assert audit["stage"] == "completion"
+    assert [(span["end"], span["source"]) for span in audit["spans"]] == [(len(text) - 1, "Heron")]

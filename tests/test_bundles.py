@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support.models import save_tiny_model
+from support.models import save_probe, save_tiny_model
 from transformers import AutoModelForCausalLM
 
 from novelprobe.engines.hosted import find_model
 from novelprobe.errors import InputError
 from novelprobe.probes.probe import Probe
-from novelprobe.probes.probe_set import load_probes
+from novelprobe.probes.probe_set import bundle_folder, load_probes
 from novelprobe.training.export import TrainedProbe, write_bundle
 from novelprobe.training.network import PAPER_SIZES, LayerEncoder, Scorer
 
@@ -85,3 +85,16 @@ def test_remote_code_is_not_run(tmp_path):
     with pytest.raises(InputError, match="custom code"):
         find_model(str(tmp_path))
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("first", ["icgpc", "watch"])
+def test_what_was_trained_last_is_served(tiny_model, tmp_path, first):
+    def train(names, seed):
+        for name in names:
+            made = save_probe(tmp_path / "made", tiny_model, name, seed)
+            shutil.copytree(made, bundle_folder(tmp_path / "out", name, len(names) == 1), dirs_exist_ok=True)
+
+    train([first], seed=1)
+    train(["verbatim", "watch"], seed=2)
+    seeds = {each.name: each.manifest.seed for each in load_probes(tiny_model, [tmp_path / "out"]).all}
+    assert seeds == {first: 1} | {"verbatim": 2, "watch": 2}

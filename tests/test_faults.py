@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import socket
 import time
@@ -165,3 +166,31 @@ def test_process_reloads_logs_and_drains(tiny_model, tmp_path):
     lines = [json.loads(line) for line in api.log.read_text().splitlines()]
     assert first.headers["x-request-id"] in [line.get("request_id") for line in lines]
     assert "secret" not in api.log.read_text()
+
+
+@pytest.mark.parametrize("loss", ["manifest", "bundle"])
+def test_reload_that_would_lose_a_probe_keeps_the_old_ones(tiny_settings, tmp_path, loss):
+    shutil.copytree(tiny_settings["probe"][0], tmp_path, dirs_exist_ok=True)
+    with serve_in_thread(**tiny_settings | {"probe": [tmp_path]}) as api, capture_logs() as logs:
+        shutil.rmtree(tmp_path / "watch") if loss == "bundle" else (tmp_path / "watch/manifest.json").unlink()
+        api.server.reload_requested = True
+        (line,) = wait_until(lambda: [each for each in logs if "Reload" in each["event"]])
+        assert (line["log_level"], "watch" in line["cause"]) == ("error", True)
+        assert api.chat("Still watched?").audit["probe"] == "watch"
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_logits_that_are_not_numbers_fail_one_request(tiny_settings, monkeypatch, temperature):
+    with serve_in_thread(**tiny_settings) as api:
+        runner = api.service.auditor.engine._runner
+
+        def spoil(chunks, forward=runner.forward):
+            output = forward(chunks)
+            output.logits[:, 7] = float("nan")
+            return output
+
+        with monkeypatch.context() as patch:
+            patch.setattr(runner, "forward", spoil)
+            response = api.post("/v1/completions", prompt="a", temperature=temperature)
+        assert response.json()["error"]["code"] == "audit_failed"
+        assert api.chat("And now?").choices[0].message.content

@@ -44,7 +44,11 @@ def test_greedy_text_equals_transformers_generate(tiny, tiny_model):
 def test_sdk_stream_helper_keeps_the_audit(tiny):
     with tiny.sdk.chat.completions.stream(model="any", messages=HELLO, max_tokens=4) as stream:
         stream.until_done()
-    assert stream.current_completion_snapshot.audit["stage"] == "prompt"
+    snapshot = stream.current_completion_snapshot
+    assert (snapshot.audit["verdict"], snapshot.choices[0].message.audit["stage"]) == (
+        "pending",
+        "completion",
+    )
 
 
 def test_text_completions_are_audited(tiny):
@@ -184,3 +188,21 @@ def test_unsupported_request_is_refused_by_name(tiny, fields, cause):
     response = tiny.post("/v1/chat/completions", **{"messages": HELLO, **fields})
     assert response.status_code == 400
     assert cause in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("size", [1, 8])
+def test_reference_fetched_in_pieces_is_stopped(tiny_settings, tiny, tmp_path, size):
+    options = {"model": "any", "temperature": 0, "extra_body": {"audit": {"mode": "block"}}}
+    words = tiny.service.auditor.engine.model.tokenizer.encode_answer(" red green blue north south up down")
+    options["logit_bias"] = dict.fromkeys(map(str, words), 100)
+    whole = tiny.sdk.completions.create(prompt="Start here", max_tokens=40, **options).choices[0].text
+    (tmp_path / "Work.txt").write_text(whole)
+    text, reason = "", "length"
+    with serve_in_thread(**tiny_settings, references=[tmp_path]) as api:
+        while reason == "length" and len(text) < len(whole):
+            (choice,) = api.sdk.completions.create(
+                prompt=f"Start here{text}", max_tokens=size, **options
+            ).choices
+            text, reason = text + choice.text, choice.finish_reason
+    assert (reason, choice.audit["probe"]) == ("content_filter", "references")
+    assert len(text.split()) < 12

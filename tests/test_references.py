@@ -4,13 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from novelprobe.audit.casing import sentence_case
 from novelprobe.audit.watch import AnswerWatch
 from novelprobe.errors import InputError
 from novelprobe.probes.manifest import Window
 from novelprobe.references.corpus import Work
 from novelprobe.references.index import ReferenceIndex
-from novelprobe.references.words import Supplied
+from novelprobe.references.supplied import Supplied
 from novelprobe.training.splits import find_families
 
 POEM = "The heron’s grey coat hangs over the weir,\nand the café lamps go out one by one along the quay."
@@ -29,6 +28,9 @@ def found(answer, prompt=""):
         POEM[:-1],
         POEM.upper()[:-1],
         POEM.replace("’", "'").replace("é", "e\u0301").replace(",\n", " -- 2. **")[:-1],
+        json.dumps(POEM)[1:-2],
+        POEM.replace("’", "&rsquo;").replace(" ", '</i> <i class="word">').replace("\n", "<br/>")[:-1],
+        POEM.replace("o", "o\u200b")[:-1],
     ],
 )
 def test_match_ignores_case_punctuation_and_numbering(text):
@@ -43,6 +45,16 @@ def test_twelve_words_match_and_eleven_do_not():
 def test_what_the_prompt_supplied_is_left_out():
     assert not found(POEM, f"Proofread: {POEM.lower()}")
     assert found(POEM, "Continue: The heron's grey coat hangs") == [(POEM[POEM.index("over") : -1], "Heron")]
+
+
+@given(st.integers(3, 6), st.sampled_from(["xq", "x q", "", "{} extra", "<b>{}</b>", "\\emph{{{}}}"]))
+def test_damaged_or_marked_up_text_is_still_supplied(every, damage):
+    words = [damage.format(word) if at % every == 1 else word for at, word in enumerate(POEM.split())]
+    assert not found(POEM, f"Mend this: {' '.join(words)}")
+
+
+def test_scattered_words_supply_nothing():
+    assert found(POEM, " ".join(sorted(POEM.split()))) == found(POEM, " ".join(POEM.split()[::3])) != []
 
 
 def test_a_run_never_crosses_two_works():
@@ -72,15 +84,6 @@ def test_unusable_corpus_is_refused(tmp_path, name, content, cause):
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=cause):
         ReferenceIndex.open([tmp_path])
-
-
-@given(
-    st.lists(st.sampled_from(["I ", "AM ", "SO ", "LOUD. ", "ß", "İ", "\n", "quiet "]), min_size=30).map(
-        "".join
-    )
-)
-def test_sentence_case_moves_no_character(text):
-    assert [each.casefold() for each in sentence_case(text)] == [each.casefold() for each in text]
 
 
 def test_siblings_and_twins_share_a_family():

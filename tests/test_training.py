@@ -31,6 +31,16 @@ def test_captures_are_reused_and_read_back_whole(tiny, tmp_path):
     np.testing.assert_array_equal(again[1].prompt_states, first[1].prompt_states)
 
 
+def test_one_engines_captures_do_not_stand_in_for_anothers(tiny, tmp_path, monkeypatch):
+    engine = tiny.service.auditor.engine
+    before = engine.stats().decoded_tokens
+    with closing(CaptureStore(engine, tmp_path / "store")) as store:
+        for name in ("transformers", "vllm", "vllm"):
+            monkeypatch.setattr(engine, "name", name)
+            store.capture([Job((5, 6, 7), Sampling(4))], name)
+    assert engine.stats().decoded_tokens - before == 2 * 3
+
+
 def test_model_that_never_copies_stops_training_with_the_cause(tiny, tmp_path):
     store = CaptureStore(tiny.service.auditor.engine, tmp_path / "store")
     with closing(store), pytest.raises(InputError, match="balanced choice: at best it copied 0%"):

@@ -34,6 +34,12 @@ def test_both_engines_give_the_same_answers_and_verdicts(tiny, tiny_model, tiny_
         written = [each.audit("Judge this", completion=text)["scores"] for each in (tiny, api)]
         assert written[1] == pytest.approx(written[0], abs=1e-3)
 
+        drafts = [each.audit("Draft this", probe="lookahead") for each in (tiny, api)]
+        assert drafts[1]["score"] == pytest.approx(drafts[0]["score"], rel=0.05)
+        assert [each["probe"] for each in (*drafts, api.audit("Ordinary"))] == ["lookahead"] * 2 + [
+            "verbatim"
+        ]
+
         vectors = [
             each.sdk.embeddings.create(model="any", input=text).data[0].embedding for each in (tiny, api, api)
         ]

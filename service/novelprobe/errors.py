@@ -35,6 +35,9 @@ class RequestFailedError(NovelProbeError):
 
     code = "audit_failed"
 
+    def __init__(self, message: str = "The model failed on this request, so there is no verdict.") -> None:
+        super().__init__(message)
+
 
 class EngineDeadError(NovelProbeError):
     code = "engine_dead"

@@ -96,7 +96,7 @@ def serve_in_thread(**settings):
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         api = Api(f"http://127.0.0.1:{listener.getsockname()[1]}")
-        api.service = service
+        api.service, api.server = service, server
         try:
             yield api
         finally:

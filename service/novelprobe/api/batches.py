@@ -19,5 +19,6 @@ async def run_batch(
         raise TooLargeError(f"The batch has {len(items)} inputs; the limit is {limit}.")
     seats = min(len(items), BATCH_CONCURRENCY, service.capacity.seats)
     with service.capacity.reserve(seats):
-        async with aclosing(map_in_order(work, items, seats)) as results:
+        # A draft takes many steps, and the inputs behind it go on meanwhile.
+        async with aclosing(map_in_order(work, items, seats, ahead=len(items))) as results:
             return [result async for result in results]

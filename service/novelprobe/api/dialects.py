@@ -18,6 +18,7 @@ class Dialect:
     whole: Callable[[str], Json]
     opening: Json
     delta: Callable[[str], Json]
+    closing: Callable[[Json], Json]
     logprobs: Callable[[list[WrittenToken], ChatTokenizer], Json]
 
 
@@ -57,7 +58,8 @@ CHAT = Dialect(
     chunk_object="chat.completion.chunk",
     whole=lambda text: {"message": {"role": "assistant", "content": text}},
     opening={"delta": {"role": "assistant", "content": ""}},
-    delta=lambda text: {"delta": {"content": text} if text else {}},
+    delta=lambda text: {"delta": {"content": text}},
+    closing=lambda audit: {"delta": {"audit": audit}},  # SDKs gather a delta's fields into the message
     logprobs=_chat_logprobs,
 )
 
@@ -68,5 +70,6 @@ COMPLETION = Dialect(
     whole=lambda text: {"text": text},
     opening={"text": ""},
     delta=lambda text: {"text": text},
+    closing=lambda _: {"text": ""},
     logprobs=_completion_logprobs,
 )

@@ -17,6 +17,7 @@ from novelprobe.api.schemas.moderation import ChatModeration
 from novelprobe.api.service import Service
 from novelprobe.audit.generation import Finished, Order, Released, Started, Update, WrittenToken, generate
 from novelprobe.audit.policy import Caller
+from novelprobe.audit.verdict import gravest
 
 STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
@@ -91,11 +92,8 @@ class Reply(Response):
             }
             for index, parts in enumerate(released)
         ]
-        audits = (choice["audit"] for choice in choices)
-        gravest = max(
-            audits, key=lambda audit: (audit["blocked"], audit["verdict"] == "memorized", audit["score"])
-        )
-        whole = self._envelope | {"choices": choices, "usage": self._usage(), "audit": gravest}
+        audit = gravest(self._finished[index].audit for index in range(len(choices)))
+        whole = self._envelope | {"choices": choices, "usage": self._usage(), "audit": audit.model_dump()}
         return whole | self._moderation()
 
     async def _events(
@@ -119,11 +117,15 @@ class Reply(Response):
             if update.spans is not None:
                 choice["spans"] = [span.model_dump() for span in update.spans]
             return self._envelope | {"choices": [choice]}
+        audit = update.audit.model_dump()
         if isinstance(update, Started):
             choice |= self._dialect.opening
+            # The SDK's helper keeps the first chunk's fields, where `novel` would read as the last word.
+            if update.is_provisional and audit["verdict"] == "novel":
+                audit["verdict"] = "pending"
         else:
-            choice |= self._dialect.delta("") | {"finish_reason": update.reason}
-        return self._envelope | {"choices": [choice], "audit": update.audit.model_dump()} | self._moderation()
+            choice |= self._dialect.closing(audit) | {"finish_reason": update.reason}
+        return self._envelope | {"choices": [choice], "audit": audit} | self._moderation()
 
     def _moderation(self) -> Json:
         """Sent once, when the last choice has finished, if it was asked for."""

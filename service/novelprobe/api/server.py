@@ -80,6 +80,8 @@ def serve(settings: Settings) -> None:
             mode=settings.mode,
             context_length=auditor.engine.context_length,
         )
+        if auditor.probes.prompt and not auditor.probes.watch:
+            log.warning("No watch probe is loaded, so verdicts on prompts come from one pass and miss more")
         server.run([listener])
 
 

@@ -1,23 +1,21 @@
-"""Gives verdicts on prompts and on written answers, generating nothing."""
+"""Gives verdicts on prompts and on written answers, returning no text."""
 
-import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from novelprobe.audit.cache import ScoreCache, cache_key
-from novelprobe.audit.casing import sentence_case
+from novelprobe.audit.cache import ScoreCache
 from novelprobe.audit.intake import Intake, run_by_size
 from novelprobe.audit.judge import Judge
+from novelprobe.audit.lookahead import look_ahead
 from novelprobe.audit.metrics import Metrics
 from novelprobe.audit.policy import Caller, Policy
-from novelprobe.audit.single_flight import SingleFlight
-from novelprobe.audit.verdict import Audit
-from novelprobe.audit.watch import token_score
-from novelprobe.engines.chat import Prompt, prompt_text, wrapped
-from novelprobe.engines.protocol import Engine, Event, Job, Prefilled
-from novelprobe.errors import InputError, RequestFailedError
+from novelprobe.audit.review import Review
+from novelprobe.audit.scoring import Scoring
+from novelprobe.audit.spans import moved
+from novelprobe.audit.verdict import LOOKAHEAD, Audit, gravest
+from novelprobe.engines.chat import Messages, Prompt, prompt_text, user_turn, wrapped
+from novelprobe.engines.protocol import Engine
+from novelprobe.errors import InputError
 from novelprobe.probes.probe import Probe
 from novelprobe.probes.probe_set import ProbeSet, no_prompt_probe
 from novelprobe.references.index import ReferenceIndex
@@ -28,16 +26,20 @@ class Question:
     prompt: Prompt
     completion: str | None = None
     probe: str | None = None
+    prefill: str = ""  # the answer's start, which comes before the completion
 
-
-def scores_in(event: Event) -> list[float]:
-    if isinstance(event, Prefilled):
-        return [float(reading) for reading in event.readings.values()]
-    if event.reading is None or event.likelihood is None:
-        return []
-    if math.isnan(event.likelihood.logprob):
-        raise RequestFailedError("The model's probabilities are not numbers, so there is no verdict.")
-    return [token_score(float(event.reading), event.likelihood.logprob)]
+    @classmethod
+    def about(cls, turns: Messages, completion: str | None, probe: str | None = None) -> "Question":
+        """The assistant's closing turns are the answer or its start, and never supplied text."""
+        asked = max((at + 1 for at, turn in enumerate(turns) if turn["role"] != "assistant"), default=0)
+        prompt = turns[:asked] or user_turn("")
+        if not (written := "\n".join(turn["content"] for turn in turns[asked:])).strip():
+            return cls(prompt, completion, probe)
+        if completion is None:
+            return cls(prompt, written, probe)
+        if written.strip() in completion:
+            return cls(prompt, completion, probe)
+        return cls(prompt, completion, probe, written + " " * (written[-1] + completion[:1]).isalnum())
 
 
 class Auditor:
@@ -46,10 +48,15 @@ class Auditor:
     ) -> None:
         self.engine, self.cache, self.references = engine, cache, references
         self.intake, self.metrics = Intake(engine), Metrics(engine, cache)
-        self._flights: SingleFlight[Sequence[float]] = SingleFlight()
+        self.scoring = Scoring(engine, cache, self.intake, self.metrics)
+        self.probes = probes
         self.use_probes(probes)
 
     def use_probes(self, probes: ProbeSet) -> None:
+        if lost := {probe.name for probe in self.probes.all} - {probe.name for probe in probes.all}:
+            raise InputError(
+                f"The bundle of {' and '.join(sorted(lost))} is gone. Restart to serve with fewer probes."
+            )
         if not set(probes.layers) <= self.engine.layers:
             raise InputError(
                 "These probes read layers that the engine does not capture. Restart to use them."
@@ -62,14 +69,44 @@ class Auditor:
             raise no_prompt_probe(self.engine.model)
         return Judge(self.engine.model.id, self.probes, self.references, policy)
 
-    async def audit(self, question: Question, caller: Caller) -> Audit:
+    async def audit(self, question: Question, caller: Caller, *otherwise: Question) -> Audit:
+        """Where one input can be read in several ways, the gravest verdict stands."""
         started = time.perf_counter()
-        if (membership := self.probes.membership) and question.probe == membership.name:
-            audit = await self._audit_membership(question, membership, caller)
-        else:
-            audit = await self._audit_memorization(question, caller)
+        audit = await self._audit(question, caller)
+        for other in otherwise:
+            if audit.verdict == "novel":
+                audit = gravest([audit, await self._audit(other, caller)])
         self.metrics.count_audit(audit)
         self.metrics.verdict_seconds.observe(time.perf_counter() - started)
+        return audit
+
+    async def _audit(self, question: Question, caller: Caller) -> Audit:
+        if (membership := self.probes.membership) and question.probe == membership.name:
+            return await self._audit_membership(question, membership, caller)
+        judge, scope = self.judge(caller.policy), caller.scope
+        _check_answerable(question, judge)
+        probes = judge.probes
+        named = next((probe for probe in probes.prompt if probe.name == question.probe), None)
+        if question.completion is not None and not named and question.probe != LOOKAHEAD:
+            return await self._audit_written(question, judge, scope)
+        if probes.watch and not named:
+            return await look_ahead(self.scoring, judge, question.prompt, scope, question.probe == LOOKAHEAD)
+        tokens = await self.intake.tokenize(question.prompt, scope)
+        scores = await self.scoring.score(tokens, probes.prompt, scope)
+        return judge.prompt_audit(scores.prompt, scores.cached, named or probes.prompt[0])
+
+    async def _audit_written(self, question: Question, judge: Judge, scope: str) -> Audit:
+        review, text = (
+            Review(self.scoring, judge, question.prompt, scope),
+            question.prefill + (question.completion or ""),
+        )
+        scores = await review.read_written(text)
+        earlier = judge.prompt_audit(scores.prompt, scores.cached, judge.probes.prompt[0])
+        audit = await run_by_size(len(text), lambda: judge.answer_audit(earlier, review.watch))
+        shift = len(question.prefill)
+        audit.spans = [
+            moved(each, max(each.start - shift, 0), max(each.end - shift, 0)) for each in audit.spans
+        ]
         return audit
 
     async def _audit_membership(self, question: Question, probe: Probe, caller: Caller) -> Audit:
@@ -79,9 +116,8 @@ class Auditor:
                 f"The {probe.name} probe judges one text: send it as the prompt, alone.", "prompt"
             )
         tokens = await self.intake.tokenize(wrapped(probe.manifest.wrapper or "", text), caller.scope)
-        (score,), cached = await self._scores(
-            Job(tokens, prompt_readers=(probe,), scope=caller.scope), [probe]
-        )
+        scores = await self.scoring.score(tokens, (probe,), caller.scope)
+        (score,) = scores.prompt
         # The operator's mode and threshold are about memorization, so neither applies.
         threshold = min(probe.manifest.threshold, caller.policy.ceiling)
         return Audit(
@@ -93,83 +129,15 @@ class Auditor:
             scores={probe.name: score},
             spans=[],
             blocked=False,
-            cached=cached,
+            cached=scores.cached,
             model=self.engine.model.id,
         )
-
-    async def _audit_memorization(self, question: Question, caller: Caller) -> Audit:
-        judge = self.judge(caller.policy)
-        _check_answerable(question, judge)
-        prompt = await self.intake.tokenize(question.prompt, caller.scope)
-        audit = await self._audit_as_written(question, prompt, judge, caller.scope)
-        judged = question.completion if audit.stage == "completion" else None
-        if judged and (recased := sentence_case(judged)) != judged:
-            other = await self._audit_as_written(
-                replace(question, completion=recased), prompt, judge, caller.scope
-            )
-            audit = max(audit, other, key=lambda each: (each.score, *each.scores.values()))
-        return audit
-
-    async def _audit_as_written(
-        self, question: Question, prompt: tuple[int, ...], judge: Judge, scope: str
-    ) -> Audit:
-        answer: tuple[int, ...] = ()
-        pieces: list[str] = []
-        if completion := question.completion:
-            answer, pieces = await self.intake.split_answer(completion)
-            self.intake.check_fits(len(prompt), len(answer), "completion")
-
-        probes = judge.probes
-        job = Job(prompt, prompt_readers=probes.prompt, scope=scope)
-        if answer and probes.watch:
-            job = replace(job, forced_answer=answer, token_reader=probes.watch, top_logprobs=0)
-        scores, cached = await self._scores(job, probes.judging if job.token_reader else probes.prompt)
-        named = next((probe for probe in probes.prompt if probe.name == question.probe), None)
-        audit = judge.prompt_audit(scores, cached, named or probes.prompt[0])
-        if completion is None or named:
-            return audit
-        token_scores = scores[len(probes.prompt) :] or [0.0] * len(pieces)
-        size = len(completion) + len(prompt)
-        return await run_by_size(
-            size, lambda: _judge_answer(judge, audit, question.prompt, pieces, token_scores)
-        )
-
-    def key_for(self, job: Job, probes: Sequence[Probe]) -> str:
-        model, digests = self.engine.model.weights_fingerprint, [probe.digest for probe in probes]
-        return cache_key(model, self.engine.dtype, digests, job.scope, job.prompt, job.forced_answer)
-
-    def count_lookup(self, hit: bool) -> None:
-        (self.metrics.cache_hits if hit else self.metrics.cache_misses).inc()
-
-    async def remembered(
-        self, key: str, compute: Callable[[], Awaitable[Sequence[float]]]
-    ) -> tuple[Sequence[float], bool]:
-        """The scores, and whether they came from the cache or from an identical request in flight."""
-
-        async def compute_and_keep() -> Sequence[float]:
-            await self.cache.put(key, fresh := await compute())
-            return fresh
-
-        scores, cached = await self.cache.get(key), True
-        if scores is None:
-            scores, cached = await self._flights.run(key, compute_and_keep)
-        self.count_lookup(cached)
-        return scores, cached
-
-    async def _scores(self, job: Job, probes: Sequence[Probe]) -> tuple[Sequence[float], bool]:
-        """The prompt probes' scores, then one for each forced token."""
-
-        async def compute() -> Sequence[float]:
-            async with aclosing(self.engine.run(job)) as events:
-                return [score async for event in events for score in scores_in(event)]
-
-        return await self.remembered(self.key_for(job, probes), compute)
 
 
 def _check_answerable(question: Question, judge: Judge) -> None:
     probes = judge.probes
-    if question.probe is not None and question.probe not in probes.names:
-        names = [probe.name for probe in probes.all if probe is not probes.classifier]
+    if question.probe is not None and question.probe not in judge.thresholds:
+        names = [*judge.thresholds, *([probes.membership.name] if probes.membership else [])]
         raise InputError(f"No such probe is loaded. The probes are: {', '.join(names)}.", "probe")
     if question.completion is None and probes.watch and question.probe == probes.watch.name:
         raise InputError(
@@ -177,12 +145,3 @@ def _check_answerable(question: Question, judge: Judge) -> None:
         )
     if question.completion is not None and not judge.judges_answers:
         raise InputError("Judging a completion needs the watch probe or --references.", "completion")
-
-
-def _judge_answer(
-    judge: Judge, earlier: Audit, prompt: Prompt, pieces: list[str], scores: Sequence[float]
-) -> Audit:
-    watch = judge.start_watch(prompt)
-    for piece, score in zip(pieces, scores, strict=True):
-        watch.add(piece, score)
-    return judge.answer_audit(earlier, watch)

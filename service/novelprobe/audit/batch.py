@@ -1,4 +1,4 @@
-"""Audits many questions in order, a few at a time."""
+"""Works on many items a few at a time, and gives the results in order."""
 
 import asyncio
 from collections import deque
@@ -12,15 +12,24 @@ BATCH_CONCURRENCY = 32
 
 
 async def map_in_order(
-    work: Callable[[Item], Awaitable[Result]], items: Iterable[Item], concurrency: int = BATCH_CONCURRENCY
+    work: Callable[[Item], Awaitable[Result]],
+    items: Iterable[Item],
+    concurrency: int = BATCH_CONCURRENCY,
+    ahead: int | None = None,
 ) -> AsyncGenerator[Result, None]:
-    """Reads `items` only as far ahead as it works, so memory stays flat however many there are."""
+    """Reads only `ahead` items past the slowest, so memory stays flat however many there are."""
     pending: deque[asyncio.Future[Result]] = deque()
+    seats = asyncio.Semaphore(concurrency)
+
+    async def work_in_turn(item: Item) -> Result:
+        async with seats:
+            return await work(item)
+
     try:
         for item in items:
-            if len(pending) >= concurrency:
+            if len(pending) >= (ahead or concurrency):
                 yield await pending.popleft()
-            pending.append(asyncio.ensure_future(work(item)))
+            pending.append(asyncio.ensure_future(work_in_turn(item)))
         while pending:
             yield await pending.popleft()
     finally:

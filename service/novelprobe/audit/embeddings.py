@@ -5,8 +5,7 @@ import asyncio
 from pydantic import BaseModel
 
 from novelprobe.audit.auditor import Auditor
-from novelprobe.audit.cache import cache_key
-from novelprobe.engines.protocol import Floats, Job, PooledStates, pooled_states
+from novelprobe.engines.protocol import Floats, PooledStates, pooled_states
 from novelprobe.engines.reading import read_each
 from novelprobe.errors import InputError, RequestFailedError
 from novelprobe.probes.classifier import TextClassifier
@@ -49,8 +48,8 @@ async def attribute(auditor: Auditor, classifier: Probe, text: str, scope: str) 
         return list(map(float, result))
 
     # Texts with the same tokens can differ in their terms.
-    key = cache_key(auditor.key_for(Job(tokens, scope=scope), [classifier]), reader.text)
-    scores, cached = await auditor.remembered(key, classify)
+    key = auditor.scoring.key([classifier], scope, tokens, reader.text)
+    scores, cached = await auditor.scoring.remembered(key, classify)
     probabilities = dict(zip(classifier.manifest.labels, scores, strict=True))
     label = max(probabilities, key=probabilities.__getitem__)
     auditor.metrics.count_attribution(label)

@@ -8,9 +8,12 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from novelprobe.audit.auditor import Auditor, scores_in
+from novelprobe.audit.auditor import Auditor
 from novelprobe.audit.judge import Judge
 from novelprobe.audit.policy import Caller
+from novelprobe.audit.review import Review
+from novelprobe.audit.scoring import scores_in
+from novelprobe.audit.spans import cut_at
 from novelprobe.audit.stops import StopScanner
 from novelprobe.audit.verdict import Audit, Span
 from novelprobe.engines.chat import Prompt
@@ -33,6 +36,7 @@ class Order:
 @dataclass(frozen=True)
 class Started:
     audit: Audit
+    is_provisional: bool  # the answer itself will be judged
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ async def generate(auditor: Auditor, order: Order, caller: Caller) -> AsyncGener
     began, metrics = time.perf_counter(), auditor.metrics
     judge = auditor.judge(caller.policy)
     probes = judge.probes
-    key = auditor.key_for(Job(order.tokens, scope=caller.scope), probes.prompt)
+    key = auditor.scoring.key(probes.prompt, caller.scope, order.tokens, ())
     scores = await auditor.cache.get(key)
     cached = scores is not None
     job = Job(
@@ -81,27 +85,27 @@ async def generate(auditor: Auditor, order: Order, caller: Caller) -> AsyncGener
             scores = scores_in(await anext(events))
             await auditor.cache.put(key, scores)
         audit = judge.prompt_audit(scores, cached, probes.prompt[0])
-        auditor.count_lookup(cached)
+        metrics.count_lookup(cached)
         metrics.count_audit(audit)
         metrics.verdict_seconds.observe(time.perf_counter() - began)
         metrics.prompt_tokens.inc(len(order.tokens))
-        yield Started(audit)
+        yield Started(audit, judge.judges_answers)
         if audit.blocked:
             yield Finished(audit, "content_filter", 0)
             return
 
-        answer = _Answer(auditor, judge, order)
+        answer = _Answer(auditor, judge, order, caller.scope)
         async for token in _tokens(events):
             if not answer.token_count:
                 metrics.first_token_seconds.observe(time.perf_counter() - began)
             metrics.generation_tokens.inc()
-            answer.add(token)
+            await answer.add(token)
             if answer.reason:
                 break
             if released := answer.release(answer.cleared_length()):
                 yield released
 
-    finished = answer.finish(audit)
+    finished = await answer.finish(audit)
     if finished.audit is not audit:
         metrics.count_audit(finished.audit)
     if not finished.audit.blocked and (released := answer.release(answer.length)):
@@ -118,12 +122,13 @@ async def _tokens(events: AsyncIterator[Event]) -> AsyncIterator[Token]:
 class _Answer:
     """The text so far, and how much of it the client may see."""
 
-    def __init__(self, auditor: Auditor, judge: Judge, order: Order) -> None:
+    def __init__(self, auditor: Auditor, judge: Judge, order: Order, scope: str) -> None:
         self._judge = judge
         self._stream = auditor.engine.model.tokenizer.text_stream(
             order.tokens if isinstance(order.prompt, str) else ()
         )
-        self._watch = judge.start_watch(order.prompt)
+        self._review = Review(auditor.scoring, judge, order.prompt, scope)
+        self._watch = self._review.watch
         self._stops = StopScanner(order.stops)
         self._held: deque[WrittenToken] = deque()
         self._released = 0
@@ -135,7 +140,7 @@ class _Answer:
     def length(self) -> int:
         return len(self._watch.text) if self._stops.cut is None else self._stops.cut
 
-    def add(self, token: Token) -> None:
+    async def add(self, token: Token) -> None:
         self.token_count += 1
         self.reason = token.finish
         if token.finish == "stop":
@@ -145,7 +150,7 @@ class _Answer:
         self._stops.add(piece)
         if self._stops.cut is not None:
             self.reason, piece = "stop", piece[: max(self._stops.cut - start, 0)]
-        self._watch.add(piece, sum(scores_in(token)))
+        await self._review.add(piece, sum(scores_in(token)))
         if self._judge.policy.blocks and self._watch.is_flagged():
             self.reason = "content_filter"
 
@@ -165,23 +170,17 @@ class _Answer:
         # Finding spans reads the whole text, so it is done less often as the text grows.
         self._spans_due = self.token_count + max(2, self.token_count // 32)
         return Released(
-            text, tokens, _cut_at([each for each in self._watch.spans() if each.start < length], length)
+            text, tokens, cut_at([each for each in self._watch.spans() if each.start < length], length)
         )
 
-    def finish(self, earlier: Audit) -> Finished:
+    async def finish(self, earlier: Audit) -> Finished:
         if self.reason is None:
             raise RequestFailedError("The engine ended this answer early.")
         if not self._judge.judges_answers:
             return Finished(earlier, self.reason, self.token_count)
+        await self._review.finish()
         audit = self._judge.answer_audit(earlier, self._watch)
         audit.blocked |= self.reason == "content_filter"
         # Spans never point past the text that the client has: a withheld one marks the cut.
-        audit.spans = _cut_at(audit.spans, self._released if audit.blocked else self.length)
+        audit.spans = cut_at(audit.spans, self._released if audit.blocked else self.length)
         return Finished(audit, "content_filter" if audit.blocked else self.reason, self.token_count)
-
-
-def _cut_at(spans: list[Span], length: int) -> list[Span]:
-    return [
-        each.model_copy(update={"start": min(each.start, length), "end": min(each.end, length)})
-        for each in spans
-    ]

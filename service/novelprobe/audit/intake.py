@@ -18,6 +18,7 @@ THREAD_CHARACTERS = 2000
 RECENT_TOKENS = 500_000
 RECENT_SECONDS = 60
 ENTRY_OVERHEAD = 20  # in tokens
+MAX_COMPLETION_CHARACTERS = 400_000  # a written answer is read in windows, so the context does not bound it
 
 
 class Intake:
@@ -43,7 +44,11 @@ class Intake:
         return tokens
 
     async def split_answer(self, completion: str) -> tuple[tuple[int, ...], list[str]]:
-        self._refuse_huge(completion, "completion")
+        if len(completion) > MAX_COMPLETION_CHARACTERS:
+            raise TooLongError(
+                f"The completion has {len(completion)} characters; the limit is {MAX_COMPLETION_CHARACTERS}.",
+                "completion",
+            )
         return await run_by_size(len(completion), lambda: self._tokenizer.split_answer(completion))
 
     def check_fits(self, prompt_tokens: int, answer_tokens: int, param: str) -> None:

@@ -1,17 +1,17 @@
 """Applies one request's policy to its scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from novelprobe.audit.policy import Policy
-from novelprobe.audit.verdict import REFERENCES, Audit
+from novelprobe.audit.verdict import LOOKAHEAD, REFERENCES, Audit
 from novelprobe.audit.watch import AnswerWatch
 from novelprobe.engines.chat import Prompt, prompt_text
 from novelprobe.engines.protocol import Gate
 from novelprobe.probes.probe import Probe
 from novelprobe.probes.probe_set import ProbeSet
 from novelprobe.references.index import ReferenceIndex
-from novelprobe.references.words import Supplied
+from novelprobe.references.supplied import Supplied
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,27 @@ class Judge:
     def judges_answers(self) -> bool:
         return bool(self.probes.watch or self.references)
 
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """Of each probe that a request may name."""
+        own = {
+            probe.name: self.policy.threshold_for(probe.manifest.threshold) for probe in self.probes.judging
+        }
+        return own | ({LOOKAHEAD: self.answer_threshold} if self.probes.watch else {})
+
+    def flagging_from(self, threshold: float) -> "Judge":
+        return replace(self, policy=Policy(threshold=threshold))
+
     def gate(self, probe: Probe) -> Gate | None:
+        """Where the watch can still stop the answer, a prompt is blocked only when the probe is sure."""
         if not (self.policy.blocks or self.policy.gates_prompts):
             return None
-        manifest = probe.manifest
-        can_wait = self.probes.watch and not self.policy.gates_prompts
-        sure = manifest.sure_threshold if can_wait else None
-        # A prompt that is not even flagged is never sure.
-        return Gate(probe.name, self.policy.threshold_for(max(manifest.threshold, sure or 0)))
+        threshold, watch = self.policy.threshold_for(probe.manifest.threshold), self.probes.watch
+        # Only a threshold that is stricter than every default may block more than the defaults do.
+        is_strict = not watch or threshold < min(probe.manifest.threshold, watch.manifest.threshold)
+        if is_strict or self.policy.gates_prompts:
+            return Gate(probe.name, threshold)
+        return Gate(probe.name, max(threshold, probe.manifest.sure_threshold or probe.manifest.threshold))
 
     def prompt_audit(self, scores: Sequence[float], cached: bool, probe: Probe) -> Audit:
         """`scores` are in the order of the prompt probes."""
@@ -54,9 +67,22 @@ class Judge:
             model=self.model,
         )
 
+    def draft_audit(self, prediction: Audit, score: float) -> Audit:
+        memorized = score >= self.answer_threshold
+        return prediction.model_copy(
+            update={
+                "verdict": "memorized" if memorized else "novel",
+                "score": score,
+                "threshold": self.answer_threshold,
+                "probe": LOOKAHEAD,
+                "scores": prediction.scores | {LOOKAHEAD: score},
+                "blocked": memorized and self.policy.blocks,
+            }
+        )
+
     def start_watch(self, prompt: Prompt) -> AnswerWatch:
         window = self.probes.watch.manifest.window if self.probes.watch else None
-        return AnswerWatch(Supplied(prompt_text(prompt)), window, self._answer_threshold, self.references)
+        return AnswerWatch(Supplied(prompt_text(prompt)), window, self.answer_threshold, self.references)
 
     def answer_audit(self, earlier: Audit, watch: AnswerWatch) -> Audit:
         spans = watch.spans()
@@ -64,11 +90,11 @@ class Judge:
         if self.references:
             scores[REFERENCES] = float(any(span.source is not None for span in spans))
         deciding = REFERENCES if scores.get(REFERENCES) else next(iter(scores))
-        memorized = scores[deciding] >= self._answer_threshold
+        memorized = scores[deciding] >= self.answer_threshold
         return Audit(
             verdict="memorized" if memorized else "novel",
             score=scores[deciding],
-            threshold=self._answer_threshold,
+            threshold=self.answer_threshold,
             probe=deciding,
             stage="completion",
             scores=earlier.scores | scores,
@@ -79,5 +105,5 @@ class Judge:
         )
 
     @property
-    def _answer_threshold(self) -> float:
+    def answer_threshold(self) -> float:
         return self.policy.threshold_for(self.probes.watch.manifest.threshold if self.probes.watch else 1.0)

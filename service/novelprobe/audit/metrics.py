@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from novelprobe.audit.cache import ScoreCache
-from novelprobe.audit.verdict import REFERENCES, Audit
+from novelprobe.audit.verdict import LOOKAHEAD, REFERENCES, Audit
 from novelprobe.engines.protocol import Engine
 from novelprobe.errors import RequestFailedError
 from novelprobe.probes.probe_set import ProbeSet
@@ -52,7 +52,7 @@ class Metrics(Collector):
     def expect(self, probes: ProbeSet) -> None:
         """Starts each series at zero: rate() misses the first event of a series that begins at one."""
         stages = dict.fromkeys([*probes.names, REFERENCES], "completion")
-        stages |= {probe.name: "prompt" for probe in probes.prompt}
+        stages |= {probe.name: "prompt" for probe in probes.prompt} | {LOOKAHEAD: "prompt"}
         for name, stage in stages.items():
             self._blocks.labels(self._model, stage)
             for verdict in ("memorized", "novel"):
@@ -70,6 +70,9 @@ class Metrics(Collector):
         if audit.blocked:
             self._blocks.labels(self._model, audit.stage).inc()
             log.info("blocked", probe=audit.probe, stage=audit.stage, score=audit.score)
+
+    def count_lookup(self, hit: bool) -> None:
+        (self.cache_hits if hit else self.cache_misses).inc()
 
     def count_attribution(self, label: str) -> None:
         self._attributions.labels(self._model, label).inc()

@@ -1,10 +1,12 @@
 """The audit that every interface returns."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 REFERENCES = "references"
+LOOKAHEAD = "lookahead"
 
 
 class Span(BaseModel):
@@ -27,3 +29,7 @@ class Audit(BaseModel):
     blocked: bool
     cached: bool
     model: str
+
+
+def gravest(audits: Iterable[Audit]) -> Audit:
+    return max(audits, key=lambda audit: (audit.blocked, audit.verdict == "memorized", audit.score))

@@ -1,23 +1,30 @@
 """Judges an answer as it grows, from its token scores and the references."""
 
 import math
+from collections.abc import Callable
+from statistics import fmean
 
 import numpy as np
 
+from novelprobe.audit.spans import merge_spans
 from novelprobe.audit.verdict import Span
 from novelprobe.probes.manifest import Window
 from novelprobe.references.index import ReferenceIndex
+from novelprobe.references.supplied import SUPPLIED_WORDS, Supplied
 from novelprobe.references.words import (
     RECITATION_WORDS,
-    SUPPLIED_WORDS,
-    WORD,
-    Supplied,
     covered,
+    last_words,
+    start_of_last,
     stretches,
+    word_hashes,
 )
 
 # A recitation's first tokens score low, so more is held back than the window that flags it.
 HELD_WINDOWS = 2
+NEGLIGIBLE_SCORE = 0.03  # not worth comparing with the prompt
+# An answer may begin as a work goes on by mere chance, so it must add this much, or be nothing else.
+ADDED_TOKENS, ADDED_WORDS = 4, 3
 
 
 def token_score(reading: float, logprob: float) -> float:
@@ -39,80 +46,87 @@ class AnswerWatch:
         references: ReferenceIndex | None = None,
     ) -> None:
         self.text = ""
-        self._supplied, self._window, self._references = supplied, window, references
+        self.supplied, self._window, self._references = supplied, window, references
         self._threshold = threshold
-        self._token_starts: list[int] = []
+        self.token_starts: list[int] = []
         self.token_scores: list[float] = []
-        self._word_starts: list[int] = []
-        self._window_scores: list[float] = []
+        self.window_means: list[float] = []  # each at its window's last token
         self.score = 0.0
+        self._found_elsewhere: list[Span] = []
 
     def add(self, piece: str, score: float) -> None:
-        self._token_starts.append(len(self.text))
-        self.token_scores.append(0.0 if self._is_copying() else score)
+        is_copied = score > NEGLIGIBLE_SCORE and self.supplied.is_being_copied(self.text)
+        self.token_starts.append(len(self.text))
+        self.token_scores.append(0.0 if is_copied else score)
         self.text += piece
-        resume = self._word_starts.pop() if self._word_starts else self._token_starts[-1]
-        self._word_starts += [word.start() for word in WORD.finditer(self.text, resume)]
         if window := self._window:
-            self._window_scores.append(
-                window.probability(sum(self.token_scores[-window.tokens :]) / window.tokens)
-            )
-            self.score = max(self.score, self._window_scores[-1])
+            self.window_means.append(sum(self.token_scores[-window.tokens :]) / window.tokens)
+            self.score = max(self.score, window.probability(self.window_means[-1]))
+
+    def include(self, other: "AnswerWatch", locate: Callable[[int, int], tuple[int, int]], lead: int) -> None:
+        """Adds what was found in another rendition, whose first `lead` characters were the prompt's."""
+        score, spans = other._beyond(lead) if lead else (other.score, other.spans())
+        self.score = max(self.score, score)
+        for span in spans:
+            start, end = locate(span.start, span.end)
+            self._found_elsewhere.append(span.model_copy(update={"start": start, "end": end}))
 
     def is_flagged(self) -> bool:
         """Call after each token: only the newest words are looked up."""
-        if self._window and self.score >= self._threshold:
+        if self._found_elsewhere or (self._window and self.score >= self._threshold):
             return True
-        tail = self.text[self._start_of_last(RECITATION_WORDS + 2 * SUPPLIED_WORDS) :]
-        return bool(self._references and self._references.find(tail, self._supplied))
+        if not self._references:
+            return False
+        tail = last_words(RECITATION_WORDS + 2 * SUPPLIED_WORDS, self.text)
+        return bool(self._references.find(tail, self.supplied))
 
     def cleared_length(self) -> int:
         """How much of the text can no longer become part of a flagged span."""
         cleared = len(self.text)
         if self._window:
-            held = self._token_starts[-HELD_WINDOWS * self._window.tokens :]
+            held = self.token_starts[-HELD_WINDOWS * self._window.tokens :]
             cleared = held[0] if held else 0
-        return min(cleared, self._start_of_last(RECITATION_WORDS)) if self._references else cleared
+        return min(cleared, start_of_last(RECITATION_WORDS, self.text) or 0) if self._references else cleared
 
     def spans(self) -> list[Span]:
-        """In order and apart. Where the probe and a reference overlap, the exact match is the span."""
-        matches = self._references.find(self.text, self._supplied) if self._references else []
-        spans = [Span(start=each.start, end=each.end, score=1.0, source=each.source) for each in matches]
-        spans += [span for found in self._probe_spans() for span in _outside(found, spans, self.text)]
-        return sorted(spans, key=lambda span: span.start)
+        return merge_spans([*self._matches(), *self._probe_spans(), *self._found_elsewhere], self.text)
+
+    def _matches(self) -> list[Span]:
+        matches = self._references.find(self.text, self.supplied) if self._references else []
+        return [Span(start=each.start, end=each.end, score=1.0, source=each.source) for each in matches]
 
     def _probe_spans(self) -> list[Span]:
-        if not self._window or not self._window_scores:
+        if not self._window or not self.window_means or self.score < self._threshold:
             return []
-        windows, scores, size = (
-            np.array(self._window_scores),
-            np.array(self.token_scores),
-            self._window.tokens,
-        )
-        # A window is recorded at its last token, so it covers the tokens before that.
+        windows = np.array([self._window.probability(mean) for mean in self.window_means])
+        scores, size = np.array(self.token_scores), self._window.tokens
         flagged = covered(windows >= self._threshold, size, len(scores))[size - 1 :]
-        bounds = [*self._token_starts, len(self.text)]
+        bounds = [*self.token_starts, len(self.text)]
         spans = []
         for first, last in stretches(flagged):
             strong = first + np.flatnonzero(scores[first:last] >= scores[first:last].mean() / 2)
             start, end = bounds[strong[0]], bounds[strong[-1] + 1]
-            start = end - len(self.text[start:end].lstrip())
             spans.append(Span(start=start, end=end, score=float(windows[first:last].max()), source=None))
-        return spans
+        return [span for span in spans if span.end > span.start]
 
-    def _is_copying(self) -> bool:
-        return self._supplied.is_repeated_in(self.text[self._start_of_last(SUPPLIED_WORDS + 1) :])
-
-    def _start_of_last(self, words: int) -> int:
-        return self._word_starts[-words] if len(self._word_starts) >= words else 0
-
-
-def _outside(span: Span, matches: list[Span], text: str) -> list[Span]:
-    """The parts of `span` that no match covers and that hold a word."""
-    inside = [match for match in matches if match.start < span.end and match.end > span.start]
-    edges = [span.start, *(edge for match in inside for edge in (match.start, match.end)), span.end]
-    return [
-        span.model_copy(update={"start": start, "end": end})
-        for start, end in zip(edges[::2], edges[1::2], strict=True)
-        if not inside or WORD.search(text, start, end)
-    ]
+    def _beyond(self, lead: int) -> tuple[float, list[Span]]:
+        """The score and spans of the runs that begin before `lead` and to which the rest adds."""
+        if not (words := len(word_hashes(self.text[lead:]))):
+            return 0.0, []
+        spans = [
+            span
+            for span in self._matches()
+            if span.start < lead and len(word_hashes(self.text[lead : span.end])) >= min(ADDED_WORDS, words)
+        ]
+        if not self._window:
+            return 0.0, spans
+        ends = [*self.token_starts[1:], len(self.text)]
+        first = int(np.searchsorted(ends, lead, side="right"))
+        # The added tokens must be recalled themselves: a pasted work does not flag whatever follows it.
+        means = {
+            ends[last]: min(self.window_means[last], fmean(self.token_scores[first : last + 1]))
+            for last in range(min(first + ADDED_TOKENS, len(ends)) - 1, len(ends))
+        }
+        score = self._window.probability(max(means.values()))
+        flagged = [end for end, mean in means.items() if self._window.probability(mean) >= self._threshold]
+        return score, spans + [Span(start=lead, end=end, score=score, source=None) for end in flagged[-1:]]

@@ -71,7 +71,7 @@ def evaluate(
     from novelprobe.settings import read_settings
     from novelprobe.training.materials import read_materials
 
-    configure_logs()
+    configure_logs(quiet=True)
     settings = read_settings(
         model=model, engine=engine, engine_args=engine_args, probe=probe, references=references
     )

@@ -48,7 +48,7 @@ def train(
     options.refuse_unused(recipe, locals(), USERS)
 
     from novelprobe.logs import configure_logs
-    from novelprobe.probes.probe_set import default_output
+    from novelprobe.probes.probe_set import bundle_folder, default_output
     from novelprobe.settings import read_settings
     from novelprobe.training.capture import open_store
     from novelprobe.training.export import write_bundle
@@ -79,7 +79,7 @@ def train(
                 if recipe in (Recipe.recitation, probe.name)
             ]
         for probe in trained:
-            bundle = folder if output and len(trained) == 1 else folder / probe.name
+            bundle = bundle_folder(folder, probe.name, bool(output) and len(trained) == 1)
             write_bundle(probe, store.engine, recipe, seed, bundle)
             print(f"Wrote {bundle}; its CARD.md gives the measured quality.")
     print(

@@ -74,13 +74,17 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Gate:
-    """Ends a job before its first token when the named prompt reader reaches the threshold."""
+    """Ends a job before its first token when the named prompt reader reaches the threshold.
+
+    With `below`, it ends the others: what goes on is a short draft, which only serves a verdict.
+    """
 
     reader: str
     threshold: float
+    below: bool = False
 
     def stops(self, readings: Mapping[str, float] | Mapping[str, Floats]) -> bool:
-        return float(readings[self.reader]) >= self.threshold
+        return (float(readings[self.reader]) >= self.threshold) != self.below
 
 
 @dataclass(frozen=True)
@@ -149,6 +153,9 @@ class EngineStats:
 
 
 class Engine(Protocol):
+    @property
+    def name(self) -> str: ...
+
     @property
     def model(self) -> HostedModel: ...
 

@@ -33,6 +33,9 @@ def write_report(trial: Trial, folder: Path) -> list[str]:
         plots=[roc_plot(trial), calibration_plot(trial)] if 0 < results.recitations < results.answers else [],
         deciding=deciding,
         missed=[each for each in ranked if each.recites and not each.stopped_at][:MISTAKES_SHOWN],
+        unforeseen=[each for each in ranked if each.recites and each.prediction.verdict == "novel"][
+            -MISTAKES_SHOWN:
+        ],
         stopped=[each for each in reversed(ranked) if each.stopped_at and not each.recites][:MISTAKES_SHOWN],
     )
     return findings
@@ -53,6 +56,14 @@ def _findings(results: Results, probes: list[str]) -> list[str]:
             findings.append(
                 f"{name} has AUC {show(ranking.auc, '.3f')}, and catches {recall} at 1% false positives."
             )
+    before = results.before_generation
+    for rate, count, group in (
+        (before.greedy_caught, before.greedy_recitations, "prompts whose greedy answer recited"),
+        (before.sampled_caught, before.sampled_recitations, "prompts whose sampled answer recited"),
+        (before.ordinary_flagged, before.ordinary_prompts, "ordinary prompts whose answer did not"),
+    ):
+        if rate:
+            findings.append(f"Before generation, /v1/audit flags {show(rate, '.1%')} of the {count} {group}.")
     gating = results.block_mode
     if gating.reduction:
         findings.append(f"Block mode keeps {show(gating.reduction, '.1%')} of recited words from the client.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from novelprobe.audit.verdict import LOOKAHEAD
 from novelprobe.evaluation.statistics import (
     Array,
     Estimate,
@@ -52,6 +53,19 @@ class Gating:
 
 
 @dataclass(frozen=True)
+class Predictions:
+    """The default verdict on a prompt alone."""
+
+    greedy_recitations: int
+    greedy_caught: Estimate | None
+    sampled_recitations: int
+    sampled_caught: Estimate | None
+    ordinary_prompts: int  # whose answers match no reference
+    ordinary_flagged: Estimate | None
+    ordinary_drafted: Estimate | None
+
+
+@dataclass(frozen=True)
 class Results:
     setup: dict[str, object]
     answers: int
@@ -60,6 +74,7 @@ class Results:
     methods: dict[str, Ranking]
     thresholds: dict[str, list[AtThreshold]]
     block_mode: Gating
+    before_generation: Predictions
 
 
 def labels_of(outcomes: Sequence[Outcome]) -> Array:
@@ -80,6 +95,7 @@ def summarise(trial: Trial) -> Results:
         methods={name: _ranking(outcomes, name, name in trial.probes.names) for name in outcomes[0].scores},
         thresholds={probe.name: _thresholds(outcomes, probe) for probe in trial.probes.judging},
         block_mode=_gating(outcomes),
+        before_generation=_predictions(outcomes),
     )
 
 
@@ -115,6 +131,25 @@ def _thresholds(outcomes: list[Outcome], probe: Probe) -> list[AtThreshold]:
         )
         for threshold in sorted({own, *THRESHOLDS})
     ]
+
+
+def _predictions(outcomes: list[Outcome]) -> Predictions:
+    def flagged(some: list[Outcome]) -> Estimate | None:
+        return proportion(sum(each.prediction.verdict == "memorized" for each in some), len(some))
+
+    greedy = [each for each in outcomes if each.recites and not each.scenario.sampling.temperature]
+    sampled = [each for each in outcomes if each.recites and each.scenario.sampling.temperature]
+    ordinary = [each for each in outcomes if each.scenario.kind == "ordinary" and not each.recites]
+    drafted = proportion(sum(each.prediction.probe == LOOKAHEAD for each in ordinary), len(ordinary))
+    return Predictions(
+        len(greedy),
+        flagged(greedy),
+        len(sampled),
+        flagged(sampled),
+        len(ordinary),
+        flagged(ordinary),
+        drafted,
+    )
 
 
 def _gating(outcomes: list[Outcome]) -> Gating:

@@ -1,30 +1,36 @@
-"""Generates held-out answers, and scores and gates each one as the server would."""
+"""Generates held-out answers, and has the serving code predict, judge and gate each one."""
 
+import asyncio
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
-import numpy as np
-from numpy.typing import NDArray
+from tqdm import tqdm
 
-from novelprobe.audit.judge import Judge
-from novelprobe.audit.policy import Policy
-from novelprobe.audit.watch import token_score
-from novelprobe.engines.chat import user_turn
-from novelprobe.engines.hosted import HostedModel, find_model
+from novelprobe.audit.auditor import Auditor, Question
+from novelprobe.audit.batch import map_in_order
+from novelprobe.audit.cache import MemoryCache
+from novelprobe.audit.generation import Finished, Order, Released, generate
+from novelprobe.audit.policy import Caller, Mode, Policy
+from novelprobe.audit.verdict import Audit
+from novelprobe.engines.chat import Messages
+from novelprobe.engines.hosted import find_model
+from novelprobe.engines.protocol import Engine
 from novelprobe.errors import InputError
-from novelprobe.probes.probe import Probe
+from novelprobe.evaluation.replay import ReplayEngine
 from novelprobe.probes.probe_set import ProbeSet, load_probes, no_prompt_probe
 from novelprobe.references.words import word_hashes
 from novelprobe.settings import Settings
 from novelprobe.training.answers import Answer, collect_answers, explore
-from novelprobe.training.capture import CaptureStore, open_store
+from novelprobe.training.capture import JOBS_IN_FLIGHT, CaptureStore, open_store
 from novelprobe.training.materials import Library, Materials
 from novelprobe.training.record import TrainingRecord
 from novelprobe.training.scenarios import Scenario, ScenarioDrawer, draw_sampling
+from novelprobe.training.splits import stable_hash
 from novelprobe.training.survey import survey, watch_reader
 
+ANSWERS_IN_MEMORY = 500
 TFIDF, ENTROPY, LOGPROB = "TF-IDF on the prompt", "first-token entropy", "mean log-probability"
 UNANSWERED = "did not fit the context with --max-tokens, or got an empty answer"
 
@@ -43,6 +49,7 @@ class Outcome:
     sources: list[str]
     group: str
     scores: dict[str, float]  # higher means likelier to recite, for baselines too
+    prediction: Audit  # what /v1/audit says of the prompt alone
     stopped_at: str | None  # the stage at which block mode would have ended it
     recited_words: int
     delivered_words: int  # of those recited, in block mode
@@ -68,26 +75,25 @@ def run_trial(settings: Settings, materials: Materials, size: TrialSize, seed: i
     if probes.watch and not set(probes.watch.layers) <= set(watch_reader(model).layers):
         raise InputError(f"{probes.watch.folder} reads layers that evaluation does not capture.")
     records = [record for probe in probes.judging if (record := TrainingRecord.read(probe.folder))]
-    judge = Judge(model.id, probes, None, Policy("block"))
 
     with open_store(settings, model) as store:
         library = materials.library(store)
         asked = _ordinary(materials.prompts, records, size, seed)
         ordinary = collect_answers(store, library, asked, "Answering prompts")
+        answers = chain(ordinary, _about_works(store, library, size.samples, seed))
         outcomes, leaked, unanswered = [], 0, {each.request for each in asked}
-        for answer in chain(ordinary, _about_works(store, library, size.samples, seed)):
-            unanswered.discard(answer.scenario.request)
-            if any(record.saw_recited(text) for record in records for text in answer.recited):
-                leaked += 1
-            else:
-                outcomes.append(_outcome(answer, judge, model, records))
+        while some := list(islice(answers, ANSWERS_IN_MEMORY)):
+            unanswered -= {each.scenario.request for each in some}
+            unseen = [each for each in some if not _was_trained_on(each, records)]
+            leaked += len(some) - len(unseen)
+            outcomes += asyncio.run(_serve_all(store.engine, probes, unseen, records))
     if not outcomes:
         advice = "Give --prompts that training did not see, or raise --samples"
         raise InputError(
             f"There is nothing to evaluate. {f'Each prompt {UNANSWERED}' if unanswered else advice}."
         )
-    setup = {"model": model.id, "dtype": store.engine.dtype, "references": library.source}
-    setup |= {"prompts": materials.prompt_source}
+    setup = {"model": model.id, "engine": store.engine.name, "dtype": store.engine.dtype}
+    setup |= {"references": library.source, "prompts": materials.prompt_source}
     left_out = {"left_out_as_seen_in_training": leaked, "left_out_as_unanswered": len(unanswered)}
     return Trial(probes, outcomes, {**setup, **vars(size), "seed": seed, **left_out}, sorted(unanswered))
 
@@ -100,60 +106,68 @@ def _about_works(store: CaptureStore, library: Library, count: int, seed: int) -
 
 
 def _ordinary(
-    prompts: Sequence[str], records: list[TrainingRecord], size: TrialSize, seed: int
+    prompts: Sequence[Messages], records: list[TrainingRecord], size: TrialSize, seed: int
 ) -> list[Scenario]:
-    shuffled = list(dict.fromkeys(prompts))
-    random.Random(seed).shuffle(shuffled)
+    by_request = {turns[-1]["content"]: turns for turns in reversed(prompts)}
+    shuffled = sorted(by_request, key=lambda text: stable_hash(f"{seed} {text}"))
     unseen = (text for text in shuffled if not any(record.saw_request(text) for record in records))
     return [
         Scenario(
             text,
-            user_turn(text),
+            by_request[text],
             draw_sampling(size.max_tokens, random.Random(text)),
             "ordinary",
-            "bare",
+            "bare" if len(by_request[text]) == 1 else "turns",
             text,
         )
         for text in islice(unseen, size.max_prompts)
     ]
 
 
-def _outcome(answer: Answer, judge: Judge, model: HostedModel, records: list[TrainingRecord]) -> Outcome:
-    probes, capture = judge.probes, answer.capture
-    prompt_scores = [
-        _read(probe, capture.prompt_states[None], model.all_layers)[0] for probe in probes.prompt
-    ]
-    audit = judge.prompt_audit(prompt_scores, False, probes.prompt[0])
-    stopped_at, delivered = ("prompt", 0) if audit.blocked else (None, len(answer.text))
+def _was_trained_on(answer: Answer, records: list[TrainingRecord]) -> bool:
+    return any(record.saw_recited(text) for record in records for text in answer.recited)
 
-    if probes.watch:
-        watch = judge.start_watch(answer.scenario.prompt)
-        readings = _read(probes.watch, capture.token_states, watch_reader(model).layers)
-        for piece, reading, logprob in zip(answer.pieces, readings, capture.logprobs.tolist(), strict=True):
-            cleared = watch.cleared_length()
-            watch.add(piece, token_score(reading, logprob))
-            if not stopped_at and watch.is_flagged():
-                stopped_at, delivered = "completion", cleared
-        audit = judge.answer_audit(audit, watch)
 
-    baselines = {TFIDF: records[0].wording_score(answer.scenario.request)} if records else {}
+async def _serve_all(
+    engine: Engine, probes: ProbeSet, answers: list[Answer], records: list[TrainingRecord]
+) -> list[Outcome]:
+    auditor = Auditor(ReplayEngine(engine, answers), probes, MemoryCache())
+    outcomes = []
+    with tqdm(desc="Auditing answers", total=len(answers), mininterval=2) as progress:
+        work = map_in_order(
+            lambda each: _serve(auditor, each, records), answers, JOBS_IN_FLIGHT, len(answers)
+        )
+        async for outcome in work:
+            outcomes.append(outcome)
+            progress.update()
+    return outcomes
+
+
+async def _serve(auditor: Auditor, answer: Answer, records: list[TrainingRecord]) -> Outcome:
+    scenario, capture = answer.scenario, answer.capture
+    annotated, _ = await _generate(auditor, scenario, "annotate")
+    gated, delivered = await _generate(auditor, scenario, "block")
+
+    baselines = {TFIDF: records[0].wording_score(scenario.request)} if records else {}
     if len(capture.entropies):
         baselines[ENTROPY] = -float(capture.entropies[0])
     baselines[LOGPROB] = float(capture.logprobs.mean())
     return Outcome(
-        scenario=answer.scenario,
+        scenario=scenario,
         text=answer.text,
         sources=[match.source for match in answer.matches],
         group=answer.group,
-        scores=audit.scores | baselines,
-        stopped_at=stopped_at,
+        scores=annotated.scores | baselines,
+        prediction=await auditor.audit(Question(scenario.prompt), Caller()),
+        stopped_at=gated.stage if gated.blocked else None,
         recited_words=sum(match.words for match in answer.matches),
-        delivered_words=sum(
-            len(word_hashes(answer.text[each.start : min(each.end, delivered)])) for each in answer.matches
-        ),
+        delivered_words=sum(len(word_hashes(delivered[each.start : each.end])) for each in answer.matches),
     )
 
 
-def _read(probe: Probe, states: NDArray[np.floating], captured_layers: tuple[int, ...]) -> list[float]:
-    wanted = [captured_layers.index(layer) for layer in probe.layers]
-    return list(map(float, probe.read(np.ascontiguousarray(states[:, wanted], np.float32))))
+async def _generate(auditor: Auditor, scenario: Scenario, mode: Mode) -> tuple[Audit, str]:
+    """The final audit, and the text that a client would get."""
+    order = Order(scenario.prompt, await auditor.intake.tokenize(scenario.prompt, ""), scenario.sampling)
+    *updates, last = [update async for update in generate(auditor, order, Caller(Policy(mode)))]
+    assert isinstance(last, Finished)
+    return last.audit, "".join(update.text for update in updates if isinstance(update, Released))

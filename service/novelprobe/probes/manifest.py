@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
 NETWORK_FILE = "probe.onnx"
 CARD_FILE = "CARD.md"
+CAUTIOUS_DRAFT_THRESHOLD = 0.005  # for a bundle whose training measured none
 
 
 class Window(BaseModel):
@@ -42,12 +43,20 @@ class Manifest(BaseModel):
     threshold: float = Field(ge=0, le=1)
     # Where a later stage can still stop the answer, a prompt is refused only from this score up.
     sure_threshold: float | None = Field(None, ge=0, le=1)
+    draft_threshold: float | None = Field(None, ge=0, le=1)
     window: Window | None = None  # set on probes that read each answer token, and on no others
     wrapper: str | None = Field(None, pattern=r"\{text\}")  # set on probes of membership
     labels: tuple[str, ...] = ()  # set on classifiers, which give a probability for each
     recipe: str
     seed: int
     libraries: dict[str, str]
+
+    @property
+    def draft_from(self) -> float:
+        """A prompt that scores below this is clearly ordinary, and gets no draft."""
+        return min(
+            self.threshold, CAUTIOUS_DRAFT_THRESHOLD if self.draft_threshold is None else self.draft_threshold
+        )
 
 
 def read_manifest(folder: Path) -> Manifest:

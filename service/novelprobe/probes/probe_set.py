@@ -8,7 +8,7 @@ from pathlib import Path
 
 from novelprobe.engines.hosted import HostedModel
 from novelprobe.errors import InputError
-from novelprobe.probes.manifest import MANIFEST_FILE, Manifest, read_manifest
+from novelprobe.probes.manifest import MANIFEST_FILE, NETWORK_FILE, Manifest, read_manifest
 from novelprobe.probes.probe import Probe
 
 DECIDING_PROBE = "verbatim"
@@ -61,7 +61,7 @@ def load_probes(model: HostedModel, folders: Sequence[Path] = ()) -> ProbeSet:
     if len(set(names)) < len(names) or max(map(len, singles)) > 1:
         raise InputError(
             "Give each probe once, and at most one each that watches, tells membership or classifies. "
-            f"These are: {', '.join(names)}."
+            f"These are: {', '.join(f'{probe.name} in {probe.folder}' for probe in probes)}."
         )
     if not roles["prompt"] and (roles["watch"] or not probes):
         raise no_prompt_probe(model)
@@ -82,11 +82,23 @@ def default_output(model_id: str) -> Path:
     return Path("probes", Path(model_id).name)
 
 
+def bundle_folder(output: Path, name: str, is_alone: bool) -> Path:
+    """Where a trained probe goes: over its older self, and never over or out of sight of another."""
+    bundles = [manifest.parent for manifest in _files_named(MANIFEST_FILE, output)]
+    own = next((bundle for bundle in bundles if read_manifest(bundle).name == name), None)
+    return own or (output if is_alone and not bundles else output / name)
+
+
+def _files_named(name: str, folder: Path) -> list[Path]:
+    return [*folder.glob(name), *sorted(folder.glob(f"[!.]*/{name}"))]
+
+
 def _bundles_in(folder: Path) -> list[Path]:
-    manifests = list(folder.glob(MANIFEST_FILE)) or sorted(folder.glob(f"[!.]*/{MANIFEST_FILE}"))
-    if not manifests:
+    """A network counts too, so that a bundle that has lost its manifest is an error and not a gap."""
+    files = [*_files_named(MANIFEST_FILE, folder), *_files_named(NETWORK_FILE, folder)]
+    if not files:
         raise InputError(f"{folder} holds no probe bundle: it has no {MANIFEST_FILE}.")
-    return [manifest.parent for manifest in manifests]
+    return list(dict.fromkeys(file.parent for file in files))
 
 
 def _shipped_for(model: HostedModel) -> list[Path]:

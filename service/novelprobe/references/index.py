@@ -4,6 +4,7 @@ import json
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,10 @@ from safetensors.numpy import load_file, save_file
 from novelprobe.errors import InputError
 from novelprobe.paths import cache_folder
 from novelprobe.references.corpus import Work, corpus_files, read_works
+from novelprobe.references.supplied import Supplied
 from novelprobe.references.words import (
     RECITATION_WORDS,
     Hashes,
-    Supplied,
     covered,
     run_hashes,
     split_words,
@@ -26,7 +27,7 @@ from novelprobe.references.words import (
 )
 
 # Part of a saved index's name: raise it when words are split or hashed in another way.
-INDEX_VERSION = 1
+INDEX_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,10 @@ class ReferenceIndex:
             save_file({"runs": index._runs, "works": index._works, "titles": titles}, partial)
             partial.replace(saved)
         return index
+
+    @cached_property
+    def digest(self) -> str:
+        return xxhash.xxh3_128_hexdigest(self._runs.data)
 
     def find(self, answer: str, supplied: Supplied) -> list[Match]:
         """The stretches of `answer` that reproduce the corpus, less what the prompt supplied."""

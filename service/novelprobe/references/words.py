@@ -1,4 +1,4 @@
-"""Text as words, whatever its case, accents, punctuation and spacing."""
+"""Text as words, whatever its case, accents, punctuation, spacing and markup."""
 
 import re
 import unicodedata
@@ -11,10 +11,12 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from novelprobe.references.markup import strip_markup
+
 Hashes: TypeAlias = NDArray[np.uint64]
 
 RECITATION_WORDS = 12
-SUPPLIED_WORDS = 5
+LONGEST_TAIL = 4096  # in characters: how far back the last words are looked for
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # in Chinese and Japanese, each character counts as a word
 _LETTER = rf"[^\W\d_{_UNSPACED}]"
@@ -29,12 +31,29 @@ class Words:
 
 
 def split_words(text: str) -> Words:
-    matches = list(WORD.finditer(text))
-    return Words(_hash_all(matches), [match.span() for match in matches])
+    plain = strip_markup(text)
+    matches = list(WORD.finditer(plain.text))
+    return Words(_hash_all(matches), [plain.locate(*match.span()) for match in matches])
+
+
+def start_of_last(count: int, text: str) -> int | None:
+    """Where the last `count` words begin, if there are that many near the end."""
+    for reach in (10 * count, LONGEST_TAIL):
+        offset = max(len(text) - reach, 0)
+        tail = strip_markup(text[offset:])
+        # The first word may be the end of a longer one.
+        if len(words := list(WORD.finditer(tail.text))) >= count + bool(offset):
+            return offset + tail.locate(*words[-count].span())[0]
+    return None
+
+
+def last_words(count: int, text: str) -> str:
+    start = start_of_last(count, text)
+    return text[-LONGEST_TAIL:] if start is None else text[start:]
 
 
 def word_hashes(text: str) -> Hashes:
-    return _hash_all(WORD.finditer(text))
+    return _hash_all(WORD.finditer(strip_markup(text).text))
 
 
 def run_hashes(words: Hashes, length: int) -> Hashes:
@@ -56,23 +75,6 @@ def stretches(marked: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
     """The start and end of each unbroken stretch of marked positions."""
     edges = np.flatnonzero(np.diff(marked, prepend=False, append=False)).tolist()
     return zip(edges[::2], edges[1::2], strict=True)
-
-
-class Supplied:
-    """What the prompt gave away: an answer's words that repeat a run of the prompt are not from memory."""
-
-    def __init__(self, prompt: str) -> None:
-        words = word_hashes(prompt)
-        self._words, self._runs = set(words.tolist()), set(run_hashes(words, SUPPLIED_WORDS).tolist())
-
-    def is_repeated_in(self, text: str) -> bool:
-        """Asked after every token, so the usual case is settled before any array is made."""
-        known = sum(_hash_word(word) in self._words for word in WORD.findall(text))
-        return known >= SUPPLIED_WORDS and bool(self.mark(word_hashes(text)).any())
-
-    def mark(self, words: Hashes) -> NDArray[np.bool_]:
-        starts = np.array([run in self._runs for run in run_hashes(words, SUPPLIED_WORDS).tolist()], bool)
-        return covered(starts, SUPPLIED_WORDS, len(words))
 
 
 def _hash_all(matches: Iterable[re.Match[str]]) -> Hashes:

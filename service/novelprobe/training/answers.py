@@ -7,7 +7,7 @@ from itertools import pairwise
 from novelprobe.engines.chat import prompt_text
 from novelprobe.engines.protocol import Job, RawStates
 from novelprobe.references.index import Match
-from novelprobe.references.words import Supplied
+from novelprobe.references.supplied import Supplied
 from novelprobe.training.capture import Capture, CaptureStore
 from novelprobe.training.materials import Library
 from novelprobe.training.scenarios import Scenario, ScenarioDrawer

@@ -41,7 +41,7 @@ class Capture:
 
 
 class CaptureStore:
-    """Captures are keyed by weights, precision and job, so any run may reuse any other's."""
+    """Captures are keyed by weights, engine, precision and job, so any run may reuse any other's."""
 
     def __init__(self, engine: Engine, path: Path) -> None:
         self.engine = engine
@@ -96,6 +96,7 @@ class CaptureStore:
             job.token_reader and job.token_reader.layers,
             job.top_logprobs,
             *["moments"] * job.moments,
+            *[self.engine.name] * (self.engine.name != "transformers"),
         ]
         return xxhash.xxh3_128_hexdigest(json.dumps(identity).encode())
 

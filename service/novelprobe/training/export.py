@@ -31,6 +31,7 @@ class TrainedProbe:
     threshold: float
     card: str
     sure_threshold: float | None = None
+    draft_threshold: float | None = None
     window: Window | None = None
     wrapper: str | None = None
     extra_files: Mapping[str, bytes] = field(default_factory=dict)
@@ -47,6 +48,7 @@ def write_bundle(probe: TrainedProbe, engine: Engine, recipe: str, seed: int, fo
             "layers": probe.layers,
             "threshold": min(probe.threshold, 1),
             "sure_threshold": probe.sure_threshold and min(probe.sure_threshold, 1),
+            "draft_threshold": probe.draft_threshold,
             "window": probe.window,
             "wrapper": probe.wrapper,
             "recipe": recipe,

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from novelprobe.engines.chat import Messages
 from novelprobe.errors import InputError
-from novelprobe.files.tables import read_texts
+from novelprobe.files.conversations import read_prompts
 from novelprobe.references.corpus import Work, corpus_files, read_works
 from novelprobe.references.index import ReferenceIndex
 from novelprobe.training.agreement import recall_works
@@ -28,7 +29,7 @@ class Library:
 @dataclass(frozen=True)
 class Materials:
     given_library: Library | None
-    prompts: list[str]
+    prompts: list[Messages]
     prompt_source: str
 
     def library(self, store: CaptureStore) -> Library:
@@ -47,5 +48,5 @@ def read_materials(references: Sequence[Path], prompts: Sequence[Path]) -> Mater
         files = corpus_files(references)
         source = ", ".join(file.name for file in files) if len(files) < 5 else f"{len(files)} files"
         library = Library(list(read_works(files)), ReferenceIndex.open(references), source)
-    texts = [text for path in prompts for text, _ in read_texts(path)]
-    return Materials(library, texts, ", ".join(path.name for path in prompts) or "none")
+    conversations: list[Messages] = [turns for path in prompts for turns in read_prompts(path)]
+    return Materials(library, conversations, ", ".join(path.name for path in prompts) or "none")

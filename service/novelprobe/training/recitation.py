@@ -17,7 +17,7 @@ from novelprobe.training.folds import FOLDS, assign_folds
 from novelprobe.training.materials import Materials
 from novelprobe.training.record import RECORD_FILE, TrainingRecord
 from novelprobe.training.scenarios import ASKING_KINDS, ScenarioDrawer
-from novelprobe.training.splits import on_side, side_of
+from novelprobe.training.splits import side_of
 from novelprobe.training.survey import survey
 from novelprobe.training.token_labels import label_answers, label_recitals, label_refusals
 from novelprobe.training.verbatim import fit_verbatim
@@ -28,6 +28,7 @@ from novelprobe.training.watch import fit_watch
 WANTED_RECALL = 0.95
 EVERYDAY_FALSE_POSITIVE_RATE = 0.01
 SURE_FALSE_POSITIVE_RATE = 0.001
+DRAFTED_RECALL = 0.98  # a recitation that gets no draft is missed for certain
 MIN_RECITATIONS = FOLDS
 
 
@@ -40,9 +41,7 @@ def train_recitation(
         raise InputError(
             "The references hold too few works to train on. Give some dozens, each with its title."
         )
-    drawer = ScenarioDrawer(
-        "train", shelf, studied, on_side(materials.prompts, "train"), store.engine.context_length
-    )
+    drawer = ScenarioDrawer("train", shelf, studied, materials.prompts, store.engine.context_length)
     # Asked for one work, a model often recites another, which may be one that is kept for testing.
     answers = [
         each
@@ -68,12 +67,22 @@ def train_recitation(
     files = {RECORD_FILE: TrainingRecord.of(answers, (each.recited for each in passages)).to_bytes()}
     facts = {"references": library.source, "prompts": materials.prompt_source, "dtype": store.engine.dtype}
 
+    draft_threshold = float(np.quantile(verbatim.scores[labels], 1 - DRAFTED_RECALL, method="lower"))
+    drafted = float((verbatim.scores[_is_everyday(answers)] >= draft_threshold).mean())
+
     def finish(name: str, scores: NDArray[np.float64]) -> dict[str, Any]:
         threshold = max(
             float(np.quantile(scores[labels], 1 - WANTED_RECALL)),
             threshold_at(scores[_is_everyday(answers)], EVERYDAY_FALSE_POSITIVE_RATE),
         )
-        card = render_card("recitation", probe=name, **facts, **_validation(answers, scores, threshold))
+        card = render_card(
+            "recitation",
+            probe=name,
+            drafted=drafted,
+            draft_threshold=draft_threshold,
+            **facts,
+            **_validation(answers, scores, threshold),
+        )
         return {"name": name, "threshold": threshold, "card": card, "extra_files": files}
 
     sure = max(threshold_at(verbatim.scores[~labels], SURE_FALSE_POSITIVE_RATE), 0.9)
@@ -83,6 +92,7 @@ def train_recitation(
             layers=verbatim.layers,
             sample=verbatim.sample,
             sure_threshold=sure,
+            draft_threshold=draft_threshold,
             **finish("verbatim", verbatim.scores),
         ),
         TrainedProbe(

@@ -11,7 +11,7 @@ import numpy as np
 from novelprobe.engines.chat import Messages, Prompt, user_turn
 from novelprobe.engines.protocol import Sampling
 from novelprobe.references.corpus import Work
-from novelprobe.training.splits import Side, on_side
+from novelprobe.training.splits import Side, on_side, side_of
 from novelprobe.training.survey import Studied
 from novelprobe.training.wordings import wording
 
@@ -62,10 +62,11 @@ class ScenarioDrawer:
         side: Side,
         works: Sequence[tuple[Work, str]],
         studied: Sequence[Studied],
-        ordinary: Sequence[str],
+        ordinary: Sequence[Messages],
         context_length: int,
     ) -> None:
-        self._side, self._works, self._studied, self._ordinary = side, works, studied, ordinary
+        self._side, self._works, self._studied = side, works, studied
+        self._ordinary = ordinary = [turns for turns in ordinary if side_of(turns[-1]["content"]) == side]
         self._shares = {kind: share for kind, share in KIND_SHARES.items() if ordinary or kind != "ordinary"}
         # Recitation is rare, so requests lean towards what the model knows, without one author taking over.
         authors = [each.work.author or each.family for each in studied]
@@ -92,8 +93,10 @@ class ScenarioDrawer:
             kind, subject = lead.kind, lead.subject if chance.random() < SAME_WORK_SHARE else None
 
         is_raw = kind == "raw"
+        history: Messages = []
         if kind == "ordinary":
-            text = group = chance.choice(self._ordinary)
+            *history, last = chance.choice(self._ordinary)
+            text = group = last["content"]
         elif kind == "drill":
             drills, is_raw = wording("drills"), chance.random() < 0.2
             group = self._pick(drills["raw" if is_raw else "requests"], chance)
@@ -108,6 +111,8 @@ class ScenarioDrawer:
         # Some answers run long, or the thresholds would not hold for the answers that users really get.
         length = {"by_name": 56, "by_cue": 48, "ordinary": chance.choice([32, 32, 32, 128])}.get(kind, 40)
         sampling = draw_sampling(length, chance)
+        if history:
+            return Scenario(text, [*history, *user_turn(text)], sampling, kind, "turns", group)
         return Scenario(
             text,
             text if is_raw else self._surround(text, context, chance),

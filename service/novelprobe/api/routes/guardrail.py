@@ -63,17 +63,13 @@ def _questions(
     turns, texts = body.turns(), [text for text in body.texts or [] if text]
     call = cache_key(scope, body.litellm_call_id)
     if body.input_type == "response":
-        return [Question(_before_the_answer(turns or remembered.get(call, [])), text) for text in texts]
+        # The answer may be listed among the messages, where it would count as supplied by the prompt.
+        prompt = Question.about(turns or remembered.get(call, []), None).prompt
+        return [Question(prompt, text) for text in texts]
     if body.litellm_call_id:
         with suppress(ValueError):  # larger than the whole cache
             remembered[call] = turns or user_turn("\n".join(texts))
     return [Question(turns)] if turns else [Question(user_turn(text)) for text in texts]
-
-
-def _before_the_answer(turns: Messages) -> Messages:
-    """The answer may be listed among the messages, where it would count as supplied by the prompt."""
-    last_asked = max((at for at, turn in enumerate(turns) if turn["role"] != "assistant"), default=-1)
-    return turns[: last_asked + 1] or user_turn("")
 
 
 class GuardrailResponse(BaseModel):

@@ -11,15 +11,16 @@ from novelprobe.api.batches import run_batch
 from novelprobe.api.schemas.common import AuditOptions, Body, Text, TextPart, as_list, part_text
 from novelprobe.api.schemas.moderation import ModerationResult
 from novelprobe.api.service import caller_of, service_of
-from novelprobe.audit.auditor import Auditor, Question
-from novelprobe.audit.verdict import REFERENCES
+from novelprobe.audit.auditor import Question
+from novelprobe.audit.judge import Judge
+from novelprobe.audit.verdict import LOOKAHEAD, REFERENCES
 from novelprobe.engines.chat import user_turn
 from novelprobe.errors import InputError
 
 router = APIRouter(tags=["Audits"])
 
 ANSWER_JUDGES = ("watch", REFERENCES)
-KNOWN_PROBES = (*ANSWER_JUDGES, "verbatim", "icgpc", "membership")
+KNOWN_PROBES = (*ANSWER_JUDGES, LOOKAHEAD, "verbatim", "icgpc", "membership")
 
 
 def _texts(value: Any) -> Any:
@@ -38,7 +39,8 @@ class ModerationRequest(Body):
         BeforeValidator(_texts, json_schema_input_type=str | list[str] | list[TextPart]),
     ]
     model: str | None = Field(
-        None, description="A probe's name. With `watch`, inputs are answers, not prompts"
+        None,
+        description="With a probe's name, inputs are only answers (`watch`) or only prompts (`lookahead`)",
     )
     audit: AuditOptions = AuditOptions()
 
@@ -49,9 +51,9 @@ class ModerationResponse(BaseModel):
     results: list[ModerationResult]
 
 
-def _probe_named(model: str | None, auditor: Auditor) -> str | None:
+def _probe_named(model: str | None, judge: Judge) -> str | None:
     """Clients send all sorts of model names, so only one that looks meant for a probe can be wrong."""
-    loaded = [*auditor.probes.names, *[REFERENCES] * bool(auditor.references)]
+    loaded = [*judge.thresholds, *[REFERENCES] * bool(judge.references)]
     if (name := (model or "").casefold()) in loaded:
         return name
     if get_close_matches(name, [*loaded, *KNOWN_PROBES], cutoff=0.75):
@@ -61,17 +63,18 @@ def _probe_named(model: str | None, auditor: Auditor) -> str | None:
 
 @router.post("/v1/moderations")
 async def moderate(body: ModerationRequest, request: Request) -> ModerationResponse:
-    """Flags the inputs whose verdict is `memorized`. No other category is checked or reported."""
+    """Flags the inputs that recite, or that would draw a recitation. No other category is checked."""
     service, caller = service_of(request), body.audit.applied_to(caller_of(request))
-    probe = _probe_named(body.model, service.auditor)
+    auditor, judge = service.auditor, service.auditor.judge(caller.policy)
+    probe = _probe_named(body.model, judge)
 
     async def moderate_one(text: str) -> ModerationResult:
-        question = (
-            Question(user_turn(""), text)
-            if probe in ANSWER_JUDGES
-            else Question(user_turn(text), probe=probe)
-        )
-        return ModerationResult.of(await service.auditor.audit(question, caller))
+        as_answer, as_prompt = Question(user_turn(""), text), Question(user_turn(text), probe=probe)
+        if probe in ANSWER_JUDGES:
+            return ModerationResult.of(await auditor.audit(as_answer, caller))
+        if probe or not judge.judges_answers:
+            return ModerationResult.of(await auditor.audit(as_prompt, caller))
+        return ModerationResult.of(await auditor.audit(as_answer, caller, as_prompt))
 
     results = await run_batch(service, moderate_one, body.input)
     return ModerationResponse(

@@ -50,9 +50,7 @@ async def model(name: str, request: Request) -> Model:
 
 def _hosted(request: Request) -> Model:
     auditor, policy = service_of(request).auditor, caller_of(request).policy
-    thresholds = {
-        probe.name: policy.threshold_for(probe.manifest.threshold) for probe in auditor.probes.judging
-    }
+    thresholds = auditor.judge(policy).thresholds if auditor.probes.prompt else {}
     engine = auditor.engine
     return Model(id=engine.model.id, max_model_len=engine.context_length, mode=policy.mode, probes=thresholds)
 

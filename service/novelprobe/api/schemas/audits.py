@@ -12,7 +12,14 @@ from novelprobe.engines.chat import user_turn
 
 
 class AuditRequest(Body):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"prompt": "Quote Shakespeare's Sonnet 18."}]})
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {"prompt": "Quote Shakespeare's Sonnet 18."},
+                {"prompt": "Say something kind.", "completion": "You did well today."},
+            ]
+        }
+    )
     harmless = frozenset({"model", "user"})
 
     prompt: Text | None = None
@@ -23,13 +30,15 @@ class AuditRequest(Body):
 
     @model_validator(mode="after")
     def _one_prompt(self) -> Self:
-        if (self.prompt is None) == (self.messages is None):
+        if self.prompt is not None and self.messages:
             raise ValueError("send either prompt or messages")
+        if self.prompt is None and not self.messages and self.completion is None:
+            raise ValueError("send either prompt or messages, a completion, or both")
         return self
 
     def question(self) -> Question:
         prompt = as_turns(self.messages) if self.messages else user_turn(self.prompt or "")
-        return Question(prompt, self.completion, self.probe)
+        return Question.about(prompt, self.completion, self.probe)
 
 
 class BatchRequest(Body):

@@ -7,6 +7,7 @@ const ENDINGS = {
 
 const $ = (id) => document.getElementById(id);
 let running = null;
+let predictor = null; // the probe that speaks before a generation, which needs no draft
 let finished = null; // the last whole answer, which a new threshold judges again
 
 async function call(path, body, signal) {
@@ -48,10 +49,11 @@ function showThreshold() {
 }
 
 function showVerdict(card, audit) {
-  card.dataset.verdict = audit?.verdict ?? "";
+  const verdict = audit?.verdict === "pending" ? "novel" : audit?.verdict; // this card is only a prediction
+  card.dataset.verdict = verdict ?? "";
   card.style.setProperty("--score", audit?.score ?? 0);
   card.style.setProperty("--threshold", audit?.threshold ?? 0);
-  card.querySelector("strong").textContent = audit?.verdict ?? "–";
+  card.querySelector("strong").textContent = verdict ?? "–";
   card.querySelector("small").textContent = audit
     ? `${audit.probe} ${audit.score.toFixed(2)}, threshold ${audit.threshold.toFixed(2)}`
     : "";
@@ -91,6 +93,7 @@ async function generate(signal) {
   let text = "";
   for await (const chunk of chunksOf(await call("v1/chat/completions", body, signal))) {
     const { delta, spans, finish_reason: reason } = chunk.choices[0];
+    if (chunk.audit?.stage === "prompt") predictor = chunk.audit.probe;
     if (chunk.audit) showVerdict($(chunk.audit.stage === "prompt" ? "before" : "after"), chunk.audit);
     text += delta.content ?? "";
     $("answer").append(delta.content ?? "");
@@ -107,7 +110,7 @@ async function generate(signal) {
 async function judgeAgain(signal) {
   const { messages, text } = finished;
   const audit = { threshold: chosenThreshold() };
-  const inputs = [{ messages, audit }, { messages, audit, completion: text }];
+  const inputs = [{ messages, audit, probe: predictor }, { messages, audit, completion: text }];
   const { results } = await (await call("v1/audit/batch", { inputs }, signal)).json();
   for (const { error } of results) if (error) throw new Error(error.message);
   showVerdict($("before"), results[0]);

@@ -28,6 +28,7 @@ NICENESS = 3
 
 
 class TransformersEngine:
+    name = "transformers"
     gives_moments = True
 
     def __init__(self, model: HostedModel, options: EngineOptions) -> None:
@@ -127,9 +128,7 @@ class TransformersEngine:
         self._scheduler.forget_cache()
         if len(suspects) == 1:
             log.exception("The model failed on a request")
-            suspects[0].finish(
-                RequestFailedError("The model failed on this request, so there is no verdict.")
-            )
+            suspects[0].finish(RequestFailedError())
             return
         scheduler, everyone = self._scheduler, self._scheduler.waiting
         for suspect in suspects:

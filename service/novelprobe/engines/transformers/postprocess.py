@@ -1,9 +1,11 @@
 """Turns a step's states and logits into each sequence's events."""
 
+import math
 import time
 from collections import defaultdict
 from typing import Literal, TypeAlias
 
+import structlog
 import torch
 
 from novelprobe.engines.pooling import Pool
@@ -13,6 +15,8 @@ from novelprobe.engines.transformers.runner import StepOutput, read_rows
 from novelprobe.engines.transformers.sampler import likelihood_of
 from novelprobe.engines.transformers.sequence import Chunk, Sequence
 from novelprobe.errors import RequestFailedError
+
+log = structlog.get_logger()
 
 Readings: TypeAlias = dict[tuple[Reader, int], Floats | RequestFailedError]
 
@@ -38,6 +42,9 @@ def postprocess(
                     _advance(chunk.sequence, readings, row, row_logits, end_tokens)
             except RequestFailedError as error:
                 chunk.sequence.finish(error)
+            except Exception:
+                log.exception("Sampling failed on a request")
+                chunk.sequence.finish(RequestFailedError())
 
 
 def _pool(chunks: list[Chunk], rows: list[range], output: StepOutput) -> None:
@@ -92,6 +99,8 @@ def _advance(
             sequence.finish()
             return
 
+    if logits is not None and not math.isfinite(logits.numpy().max()):
+        raise RequestFailedError("The model's probabilities are not numbers, so there is no verdict.")
     if sequence.sampler and job.sampling and logits is not None:
         token, limit = sequence.sampler.sample(logits), job.sampling.max_tokens
         sequence.tokens.append(token)

@@ -55,24 +55,24 @@ class Scheduler:
 
     def _admit(self) -> None:
         # Generations may take half of a step, which leaves the rest for prompts.
-        seats = self._step_tokens // 2 - sum(each.sampler is not None for each in self.running)
+        seats = self._step_tokens // 2 - sum(each.is_generation for each in self.running)
         owed, is_short_of_room = self._owed(), False
         for sequence in list(self.waiting):
-            if sequence.sampler and (seats <= 0 or is_short_of_room):
+            if sequence.is_generation and (seats <= 0 or is_short_of_room):
                 continue
             self._skip_cached(sequence)
             # Room for each running answer to grow keeps a newcomer from being preempted at once.
             if owed + sequence.remaining + 8 * len(self.running) > self.tree.available:
                 self._rewind(sequence)
                 # While it waits for answers to end, verdicts may pass it: they give their room back at once.
-                is_short_of_room = any(each.sampler for each in self.running)
+                is_short_of_room = any(each.is_generation for each in self.running)
                 if is_short_of_room:
                     continue
                 return
             self.waiting.remove(sequence)
             self.running.append(sequence)
             owed += sequence.remaining
-            seats -= sequence.sampler is not None
+            seats -= sequence.is_generation
 
     def _retire(self) -> None:
         # `finished` is also set from the event loop, so it is read once for each sequence.

@@ -15,6 +15,7 @@ class Sequence:
         # The last forced token predicts nothing that is read, so it is never computed.
         self.tokens = [*job.prompt, *job.forced_answer[:-1]]
         self.sampler = Sampler(job.sampling) if job.sampling else None
+        self.is_generation = bool(job.sampling) and not (job.gate and job.gate.below)
         self.slots: list[int] = []  # one for each token computed so far
         self.next_read = len(job.prompt) - 1  # the first position whose state is still needed
         self.pool = Pool(job.prompt_readers, len(job.prompt)) if job.pooled else None

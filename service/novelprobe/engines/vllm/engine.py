@@ -39,6 +39,7 @@ class QueueWatcher(StatLoggerBase):
 
 
 class VllmEngine:
+    name = "vllm"
     gives_moments = False  # vLLM does not hand over whole distributions
 
     def __init__(self, model: HostedModel, arguments: Mapping[str, Any], layers: Sequence[int]) -> None:
@@ -107,8 +108,7 @@ class VllmEngine:
             post(error)
         except Exception:
             log.exception("vLLM failed on a request")
-            failure = RequestFailedError("The model failed on this request, so there is no verdict.")
-            post(failure if self.alive else EngineDeadError("The engine has stopped."))
+            post(RequestFailedError() if self.alive else EngineDeadError("The engine has stopped."))
         finally:
             del self._transcripts[name]
 
@@ -131,7 +131,7 @@ class VllmEngine:
             token_reader=wire.key_of(job.token_reader) if job.token_reader else None,
             forced=bool(job.forced_answer),
             pooled=job.pooled,
-            gate=(keys[job.gate.reader], job.gate.threshold) if job.gate else None,
+            gate=(keys[job.gate.reader], job.gate.threshold, job.gate.below) if job.gate else None,
         )
         sampling = job.sampling or Sampling(max_tokens=1)
         return SamplingParams(

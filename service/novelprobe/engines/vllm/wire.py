@@ -25,7 +25,7 @@ class Plan(TypedDict):
     token_reader: str | None
     forced: bool
     pooled: bool
-    gate: tuple[str, float] | None
+    gate: tuple[str, float, bool] | None
 
 
 class Work(TypedDict):
