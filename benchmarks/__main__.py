@@ -7,6 +7,7 @@ from novelprobe.settings import DEFAULT_MODEL
 
 PARTS = [
     peers.verdicts,
+    service.lookahead,
     peers.tokens,
     ceiling.ceiling,
     engine.overhead,
@@ -22,7 +23,12 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument(
     "--prompts", type=Path, required=True, help="CSV, JSON Lines or text: 1,500 prompts or more"
 )
+parser.add_argument(
+    "--traffic", type=Path, nargs="+", default=[], help="more files of ordinary requests, for lookahead"
+)
 parser.add_argument("--model", default=DEFAULT_MODEL)
+parser.add_argument("--engine-args", default="{}", help="for lookahead")
+parser.add_argument("--requests", type=int, default=400, help="for lookahead")
 parser.add_argument("--gguf", type=Path, help="the same model in float32, for llama-server on the PATH")
 parser.add_argument(
     "--seed", type=int, default=1, help="chooses the prompts: tune with one, report with another"

@@ -1,6 +1,7 @@
 """Starts servers on loopback, and loads them with a fixed number of clients."""
 
 import asyncio
+import os
 import random
 import socket
 import subprocess
@@ -61,12 +62,14 @@ def running(command, **options):
 
 
 @contextmanager
-def serving(command, health="/healthz"):
+def serving(command, health="/healthz", environment=None):
     port, started = free_port(), time.perf_counter()
     url = f"http://127.0.0.1:{port}"
     with (
         tempfile.TemporaryFile("w+") as log,
-        running([*command, "--port", port], stdout=log, stderr=log) as process,
+        running(
+            [*command, "--port", port], stdout=log, stderr=log, env=os.environ | (environment or {})
+        ) as process,
     ):
         with httpx.Client() as client:
             while not _is_up(client, url + health):
@@ -125,13 +128,15 @@ class Load:
         return 1000 * sorted(self.latencies)[int(quantile * (len(self.latencies) - 1))]
 
 
-async def send_all(url, bodies, clients=CLIENTS):
+async def send_all(url, bodies, clients=CLIENTS, key="none"):
     pending, latencies, answers = iter(bodies), [], []
 
     async def client(session):
         for body in pending:
             sent = time.perf_counter()
-            async with session.post(url, json=body, raise_for_status=True) as response:
+            async with session.post(
+                url, json=body, headers={"x-api-key": key}, raise_for_status=True
+            ) as response:
                 answers.append(await response.json())
             latencies.append(time.perf_counter() - sent)
 
@@ -141,8 +146,8 @@ async def send_all(url, bodies, clients=CLIENTS):
         return Load(time.perf_counter() - started, latencies, answers)
 
 
-def load(url, bodies, clients=CLIENTS):
-    return asyncio.run(send_all(url, bodies, clients))
+def load(url, bodies, clients=CLIENTS, key="none"):
+    return asyncio.run(send_all(url, bodies, clients, key))
 
 
 def report(name, value, unit):

@@ -2,10 +2,12 @@
 
 import asyncio
 import itertools
+import random
 import statistics
 import subprocess
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 from benchmarks.harness import (
@@ -19,6 +21,26 @@ from benchmarks.harness import (
     send_all,
     serving,
 )
+from novelprobe.files.conversations import read_prompts
+
+
+def lookahead(options, prompts):
+    """Both sides get the same requests, under keys of their own so that nothing is shared, and take turns."""
+    pool = [turns for path in (options.prompts, *options.traffic) for turns in read_prompts(path)]
+    requests = random.Random(options.seed).sample(pool, options.requests)
+    command = [*NOVELPROBE, "serve", "--model", options.model, "--engine-args", options.engine_args]
+    seconds, drafts = Counter(), 0
+    with serving(command, environment={"NOVELPROBE_API_KEYS": "verbatim,default"}) as server:
+        for start in range(0, len(requests), 200):
+            for key, probe in (("verbatim", "verbatim"), ("default", None)):
+                bodies = [{"messages": turns, "probe": probe} for turns in requests[start : start + 200]]
+                result = load(f"{server.url}/v1/audit", bodies, key=key)
+                seconds[key] += result.seconds
+                drafts += sum(each["probe"] == "lookahead" for each in result.answers)
+    for key, spent in seconds.items():
+        report(f"verdicts, {key}", len(requests) / spent, "/s")
+    report("  the default's share of that", 100 * seconds["verbatim"] / seconds["default"], "%")
+    report("  prompts that got a draft", 100 * drafts / len(requests), "%")
 
 
 def latency(options, prompts):

@@ -21,8 +21,8 @@ def test_every_documented_example_works(api):
     for path, methods in schema["paths"].items():
         if post := methods.get("post"):
             name = post["requestBody"]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
-            (example,) = schema["components"]["schemas"][name]["examples"]
-            assert api.post(path, **example).status_code == 200
+            examples = schema["components"]["schemas"][name]["examples"]
+            assert {api.post(path, **example).status_code for example in examples} == {200}
 
 
 def test_schemathesis_finds_no_server_error_or_schema_violation(api, tmp_path):

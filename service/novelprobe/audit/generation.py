@@ -67,7 +67,7 @@ async def generate(auditor: Auditor, order: Order, caller: Caller) -> AsyncGener
     began, metrics = time.perf_counter(), auditor.metrics
     judge = auditor.judge(caller.policy)
     probes = judge.probes
-    key = auditor.scoring.key(probes.prompt, caller.scope, order.tokens, ())
+    key = auditor.scoring.prompt_key(probes.prompt, caller.scope, order.tokens)
     scores = await auditor.cache.get(key)
     cached = scores is not None
     job = Job(

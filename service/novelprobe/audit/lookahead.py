@@ -23,12 +23,20 @@ async def look_ahead(scoring: Scoring, judge: Judge, prompt: Prompt, scope: str,
     gate = Gate(router.name, 0.0 if always else router.manifest.draft_from, below=True)
     settled = max(SETTLED_SCORE, judge.answer_threshold)
 
+    prompt_key = scoring.prompt_key(probes.prompt, scope, tokens)
+    if (known := await scoring.cache.get(prompt_key)) and gate.stops({router.name: known[0]}):
+        scoring.metrics.count_lookup(hit=True)
+        return judge.prompt_audit(known, True, router)
+
+    def has_draft(scores: Sequence[float]) -> bool:
+        return len(scores) > len(probes.prompt)
+
     async def compute() -> Sequence[float]:
         length = min(LONGEST_DRAFT, engine.context_length - len(tokens))
         sampling = Sampling(length) if length else None
         job = Job(tokens, sampling, (), probes.prompt, probes.watch, gate, top_logprobs=0, scope=scope)
         async with aclosing(engine.run(job)) as events:
-            scores = scores_in(await anext(events))
+            await scoring.cache.put(prompt_key, scores := scores_in(await anext(events)))
             if not sampling or gate.stops({router.name: scores[0]}):
                 return scores
             review = Review(scoring, judge.flagging_from(settled), prompt, scope)
@@ -40,9 +48,9 @@ async def look_ahead(scoring: Scoring, judge: Judge, prompt: Prompt, scope: str,
     references = judge.references and judge.references.digest
     watch = probes.watch and probes.watch.manifest.window
     key = scoring.key(probes.judging, scope, tokens, gate, settled, watch, references)
-    scores, cached = await scoring.remembered(key, compute)
+    scores, cached = await scoring.remembered(key, compute, keep=has_draft)
     prediction = judge.prompt_audit(scores, cached, router)
-    return judge.draft_audit(prediction, scores[-1]) if len(scores) > len(probes.prompt) else prediction
+    return judge.draft_audit(prediction, scores[-1]) if has_draft(scores) else prediction
 
 
 async def _draft(events: AsyncIterator[Event], stream: TextStream, review: Review, enough: float) -> None:

@@ -39,26 +39,34 @@ def scores_in(event: Event) -> list[float]:
 
 class Scoring:
     def __init__(self, engine: Engine, cache: ScoreCache, inputs: Intake, metrics: Metrics) -> None:
-        self.engine, self.cache, self.inputs, self._metrics = engine, cache, inputs, metrics
+        self.engine, self.cache, self.inputs, self.metrics = engine, cache, inputs, metrics
         self._flights: SingleFlight[Sequence[float]] = SingleFlight()
 
     def key(self, probes: Sequence[Probe], scope: str, *inputs: object) -> str:
         digests = [probe.digest for probe in probes]
         return cache_key(self.engine.model.weights_fingerprint, self.engine.dtype, digests, scope, *inputs)
 
+    def prompt_key(self, probes: Sequence[Probe], scope: str, prompt: tuple[int, ...]) -> str:
+        """That of a job with no answer, so verdicts and generations share a prompt's scores."""
+        return self.key(probes, scope, prompt, ())
+
     async def remembered(
-        self, key: str, compute: Callable[[], Awaitable[Sequence[float]]]
+        self,
+        key: str,
+        compute: Callable[[], Awaitable[Sequence[float]]],
+        keep: Callable[[Sequence[float]], bool] = bool,
     ) -> tuple[Sequence[float], bool]:
         """The scores, and whether they came from the cache or from an identical request in flight."""
 
         async def compute_and_keep() -> Sequence[float]:
-            await self.cache.put(key, fresh := await compute())
+            if keep(fresh := await compute()):
+                await self.cache.put(key, fresh)
             return fresh
 
         scores, cached = await self.cache.get(key), True
         if scores is None:
             scores, cached = await self._flights.run(key, compute_and_keep)
-        self._metrics.count_lookup(cached)
+        self.metrics.count_lookup(cached)
         return scores, cached
 
     async def score(

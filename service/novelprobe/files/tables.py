@@ -13,8 +13,6 @@ from novelprobe.files.text import TEXT_SUFFIXES, ending, read_lines
 
 TEXT_COLUMNS = ("prompt", "text", "input", "instruction", "question", "sentence", "content")
 TABLE_SUFFIXES = tuple(CONTAINERS)
-CSV_SUFFIXES = (".csv", ".tsv")
-JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
 def container_of(path: Path) -> str:

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from novelprobe.errors import InputError
-from novelprobe.files.tables import CSV_SUFFIXES, JSON_SUFFIXES, read_texts
+from novelprobe.files.tables import TABLE_SUFFIXES, container_of, read_texts
 from novelprobe.files.text import TEXT_SUFFIXES, files_in, read_lines
-
-TABLE_SUFFIXES = (*CSV_SUFFIXES, *JSON_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ def corpus_files(paths: Sequence[Path]) -> list[Path]:
 
 def read_works(files: Sequence[Path]) -> Iterator[Work]:
     for file in files:
-        if file.suffix.lower() not in TABLE_SUFFIXES:
+        if container_of(file) not in TABLE_SUFFIXES:
             yield Work(file.stem, "".join(read_lines(file)))
             continue
         for text, row in read_texts(file, ("text", "content")):
