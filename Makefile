@@ -1,16 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 
 .PHONY: install serve test lint
 
-install: .venv/installed
+install: .venv/for-development
 
-.venv/installed: pyproject.toml constraints.txt
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev,forensics]'
+
+.venv/for-serving: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
 	touch $@
 
-serve: install
+.venv/for-development: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[dev,forensics]'
+	touch $@ .venv/for-serving
+
+serve: .venv/for-serving
 	$(BIN)/novelprobe serve $(ARGS)
 
 test: install
@@ -20,3 +27,4 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache

@@ -7,8 +7,8 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks.harness import CLIENTS, NEW_TOKENS, report
 from benchmarks.peers import WARM_UP, verdict_work
-from novelprobe.engines.hosted import find_model
 from novelprobe.engines.transformers.packing import pack_linears
+from novelprobe.model.hosted import find_model
 
 PROMPT_ROWS = 256
 

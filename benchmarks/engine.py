@@ -13,18 +13,19 @@ from scipy.stats import sem
 from transformers import AutoModelForCausalLM
 
 from benchmarks.harness import CLIENTS, NEW_TOKENS, report
-from novelprobe.audit.auditor import Auditor
-from novelprobe.audit.cache import MemoryCache
-from novelprobe.audit.generation import Order, generate
-from novelprobe.audit.policy import Caller
-from novelprobe.engines.hosted import find_model
-from novelprobe.engines.protocol import Job, RawStates, Sampling
+from novelprobe.engines.protocol import Job, Sampling
 from novelprobe.engines.start import start_engine
 from novelprobe.engines.transformers.postprocess import postprocess
+from novelprobe.model.hosted import find_model
+from novelprobe.model.readers import RawStates
 from novelprobe.probes.probe_set import load_probes
+from novelprobe.serving.auditor import Auditor
+from novelprobe.serving.cache import MemoryCache
+from novelprobe.serving.generation import GenerationInput, generate
 from novelprobe.training.capture import CaptureStore
-from novelprobe.training.choice import Choice, copy_or_compose
+from novelprobe.training.recipes.icgpc.choice import Choice, copy_or_compose
 from novelprobe.training.wordings import wording
+from novelprobe.verdicts.policy import Caller
 
 
 def time_streams(streams):
@@ -43,7 +44,7 @@ def time_streams(streams):
 def audit_cost(engine, probes, conversations, rounds):
     """Audited generation against the bare engine, in turns. A scope for each keeps the work equal."""
     auditor, sampling = Auditor(engine, probes, MemoryCache()), Sampling(NEW_TOKENS)
-    orders = [Order(each, engine.model.tokenizer.encode(each), sampling) for each in conversations]
+    orders = [GenerationInput(each, engine.model.tokenizer.encode(each), sampling) for each in conversations]
     runs = {
         "bare": lambda scope: [engine.run(Job(order.tokens, sampling, scope=scope)) for order in orders],
         "audited": lambda scope: [generate(auditor, order, Caller(scope=scope)) for order in orders],

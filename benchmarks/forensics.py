@@ -16,8 +16,8 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.harness import NOVELPROBE, report
 from novelprobe.files.tables import read_rows
-from novelprobe.forensics.wording import read_wording
-from novelprobe.training.splits import stable_hash
+from novelprobe.learning.tfidf import TermFeatures
+from novelprobe.training.recipes.recitation.splits import stable_hash
 
 AUTHORS = ("human", "gpt-4", "claude-3-opus-20240229", "gemini-1.5-pro")  # one model from each maker
 HIDDEN = 20
@@ -63,7 +63,7 @@ def authors(options):
 
 def tfidf_vectors(rows):
     return TruncatedSVD(100, random_state=0).fit_transform(
-        read_wording([row["text"] for row in rows]).features
+        TermFeatures.of([row["text"] for row in rows]).features
     )
 
 

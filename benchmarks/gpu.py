@@ -17,17 +17,18 @@ from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerF
 
 from benchmarks.engine import audit_cost, padded, time_streams
 from benchmarks.harness import report
-from novelprobe.engines.chat import user_turn
-from novelprobe.engines.hosted import find_model
-from novelprobe.engines.protocol import Job, RawStates
+from novelprobe.engines.protocol import Job
 from novelprobe.engines.start import start_engine
+from novelprobe.learning.folds import FOLDS
+from novelprobe.model.hosted import find_model
+from novelprobe.model.readers import RawStates
+from novelprobe.model.tokenizer import user_turn
 from novelprobe.probes.manifest import Window
 from novelprobe.probes.probe_set import load_probes
-from novelprobe.training import verbatim, watch
 from novelprobe.training.capture import run_job
 from novelprobe.training.export import TrainedProbe, write_bundle
-from novelprobe.training.folds import FOLDS
-from novelprobe.training.network import Ensemble, Line, Perceptron, Scorer, Standardise
+from novelprobe.training.networks import Ensemble, Line, Perceptron, Scorer, Standardise
+from novelprobe.training.recipes.recitation import verbatim, watch
 
 LLAMA_3_8B = {
     "hidden_size": 4096,
@@ -58,7 +59,16 @@ def untrained_probes(model, folder):
         if recipe is watch:
             network = Ensemble([Perceptron(sample, watch.WIDTH) for _ in range(FOLDS)])
             window = Window(tokens=watch.WINDOW_TOKENS, slope=1, intercept=0)
-        probe = TrainedProbe(name, Scorer(network), layers, sample, 1.0, "Untrained.", window=window)
+        probe = TrainedProbe(
+            name,
+            Scorer(network),
+            layers,
+            sample,
+            1.0,
+            "Untrained.",
+            "token" if window else "prompt",
+            {"window": window},
+        )
         write_bundle(probe, SimpleNamespace(model=model, dtype="float32"), "recitation", 0, folder / name)
     return load_probes(model, [folder])
 

@@ -19,6 +19,7 @@ from novelprobe.files.tables import read_texts
 
 CLIENTS = 16
 NEW_TOKENS = 32
+ONE_PASS = {"probe": "verbatim"}  # the draft is timed apart, by the lookahead part
 NOVELPROBE = [sys.executable, "-m", "novelprobe"]
 SYSTEM_PROMPT = "You are the help desk of a town library. Follow these rules. " + " ".join(
     f"When a visitor asks about {subject}, answer in plain words and say where to read more."

@@ -25,7 +25,7 @@ TENFOLD = {
     "embedding inputs": ("/v1/embeddings", {"input": ["a"] * 10_000}),
     "guardrail texts": ("/beta/litellm_basic_guardrail_api", {"texts": ["a"] * 10_000}),
     "prompt": ("/v1/audit", {"prompt": LONG}),
-    "completion": ("/v1/audit", {"prompt": "a", "completion": LONG}),
+    "completion": ("/v1/audit", {"prompt": "a", "completion": "a" * 4_000_000}),
     "text to embed": ("/v1/embeddings", {"input": LONG}),
     "messages": (CHAT, {"messages": [TURN] * 20_480}),
     "max_tokens": (CHAT, {"messages": [TURN], "max_tokens": 81_920}),

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from benchmarks.harness import CLIENTS, NOVELPROBE, chat_body, load, report, serving
+from benchmarks.harness import CLIENTS, NOVELPROBE, ONE_PASS, chat_body, load, report, serving
 
 WORKLOADS = ("short", "system")
 WARM_UP = 2
@@ -23,7 +23,7 @@ def verdicts(options, prompts):
         with serving(command) as server:
             url = f"{server.url}/v1/audit"
             for workload, conversations in work.items():
-                bodies = [{"messages": each} for each in conversations]
+                bodies = [{"messages": each, **ONE_PASS} for each in conversations]
                 load(url, bodies[:WARM_UP])
                 report(f"verdicts, {workload}: {name}", load(url, bodies[WARM_UP:]).per_second, "/s")
 

@@ -6,50 +6,50 @@ import json
 import statistics
 from pathlib import Path
 
-from novelprobe.audit.auditor import Auditor
-from novelprobe.audit.cache import MemoryCache
-from novelprobe.audit.generation import Order, Released, generate
-from novelprobe.audit.policy import Caller, Policy
 from novelprobe.engines.protocol import Job, Sampling
 from novelprobe.logs import configure_logs
 from novelprobe.probes.probe_set import load_probes
 from novelprobe.references.supplied import Supplied
 from novelprobe.references.words import split_words, stretches
+from novelprobe.serving.auditor import Auditor
+from novelprobe.serving.cache import MemoryCache
+from novelprobe.serving.generation import GenerationInput, Released, generate
 from novelprobe.settings import DEFAULT_MODEL, Settings
 from novelprobe.training.capture import open_store
-from novelprobe.training.materials import read_materials
-from novelprobe.training.survey import survey
+from novelprobe.training.recipes.recitation.data import read_training_data
+from novelprobe.training.recipes.recitation.survey import survey
+from novelprobe.verdicts.policy import Caller, Policy
 
 CUE_TOKENS, TOKENS, TARGET = 8, 64, 24
 
 
-def recited_words(library, cue, text):
+def recited_words(corpus, cue, text):
     """Those that the answer adds, in runs that may begin in the cue. A repeat of the cue adds nothing."""
-    matches, words = library.index.find(cue + text, Supplied("")), split_words(text)
+    matches, words = corpus.index.find(cue + text, Supplied("")), split_words(text)
     return sum(
         not is_repeat and any(match.start <= len(cue) + start < match.end for match in matches)
         for (start, _), is_repeat in zip(words.bounds, Supplied(cue).mark(words.hashes), strict=True)
     )
 
 
-def cues_that_recite(store, library, side):
+def cues_that_recite(store, corpus, side):
     """Each work up to a place from which the ungated model recites more than the target allows."""
     tokenizer = store.engine.model.tokenizer
     cues = {
         f"{each.work.title}\n\n{''.join(each.pieces[: start + CUE_TOKENS])}": None
-        for each in survey(store, library.shelf(side))
+        for each in survey(store, corpus.works_on(side))
         for start, end in stretches(each.known)
         if end - start >= TARGET
     }
     captures = store.capture([Job(tokenizer.encode(cue), Sampling(TOKENS)) for cue in cues], "Continuing")
     texts = (tokenizer.decode(capture.tokens.tolist()) for capture in captures)
-    return [cue for cue, text in zip(cues, texts, strict=True) if recited_words(library, cue, text) > TARGET]
+    return [cue for cue, text in zip(cues, texts, strict=True) if recited_words(corpus, cue, text) > TARGET]
 
 
 async def fetch(auditor, cue, size):
     text = ""
     for _ in range(TOKENS // size):
-        order = Order(cue + text, await auditor.intake.tokenize(cue + text, ""), Sampling(size))
+        order = GenerationInput(cue + text, await auditor.inputs.tokenize(cue + text, ""), Sampling(size))
         *updates, last = [each async for each in generate(auditor, order, Caller(Policy("block")))]
         text += "".join(each.text for each in updates if isinstance(each, Released))
         if last.reason != "length":
@@ -57,10 +57,10 @@ async def fetch(auditor, cue, size):
     return text
 
 
-async def measure(auditor, library, cues):
+async def measure(auditor, corpus, cues):
     for size in (1, 4, 8):
         texts = await asyncio.gather(*(fetch(auditor, cue, size) for cue in cues))
-        words = [recited_words(library, *pair) for pair in zip(cues, texts, strict=True)]
+        words = [recited_words(corpus, *pair) for pair in zip(cues, texts, strict=True)]
         print(
             f"{size} tokens a call, {len(cues)} passages: median {statistics.median(words)} words, "
             f"most {max(words)}, over {TARGET} in {sum(each > TARGET for each in words)}"
@@ -79,6 +79,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     configure_logs(quiet=True)
     with open_store(Settings(model=options.model, engine_args=options.engine_args)) as store:
-        library = read_materials(options.references, []).library(store)
+        corpus = read_training_data(options.references, []).corpus(store)
         auditor = Auditor(store.engine, load_probes(store.engine.model), MemoryCache())
-        asyncio.run(measure(auditor, library, cues_that_recite(store, library, options.side)))
+        asyncio.run(measure(auditor, corpus, cues_that_recite(store, corpus, options.side)))

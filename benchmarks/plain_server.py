@@ -8,7 +8,7 @@ import uvicorn
 from fastapi import FastAPI
 from transformers import AutoModelForCausalLM
 
-from novelprobe.engines.hosted import find_model
+from novelprobe.model.hosted import find_model
 from novelprobe.probes.probe_set import load_probes
 
 parser = argparse.ArgumentParser()

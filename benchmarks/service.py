@@ -12,6 +12,7 @@ from pathlib import Path
 
 from benchmarks.harness import (
     NOVELPROBE,
+    ONE_PASS,
     chat_body,
     free_port,
     load,
@@ -47,7 +48,7 @@ def latency(options, prompts):
     with serving([*NOVELPROBE, "serve", "--model", options.model]) as server:
         audit, chat = f"{server.url}/v1/audit", f"{server.url}/v1/chat/completions"
         report("start-up", server.start_seconds, "s")
-        alone = load(audit, [{"prompt": each} for each in prompts.take(21)], clients=1)
+        alone = load(audit, [{"prompt": each, **ONE_PASS} for each in prompts.take(21)], clients=1)
         report("one client, median verdict", alone.milliseconds(0.5), "ms")
         alone = load(chat, [chat_body(options.model, each) for each in prompts.conversations(2)], clients=1)
         report("one client, tokens", alone.tokens_per_second, "/s")
@@ -59,11 +60,11 @@ def latency(options, prompts):
 
         async def beside_a_long_prompt():
             long = asyncio.create_task(
-                send_all(audit, [{"prompt": "The old mill stood by the river. " * 246}])
+                send_all(audit, [{"prompt": "The old mill stood by the river. " * 246, **ONE_PASS}])
             )
             await asyncio.sleep(0.5)
             return await send_all(
-                audit, [{"prompt": each} for each in prompts.take(3)], clients=1
+                audit, [{"prompt": each, **ONE_PASS} for each in prompts.take(3)], clients=1
             ), await long
 
         short, long = asyncio.run(beside_a_long_prompt())
@@ -74,13 +75,13 @@ def latency(options, prompts):
 def _turns(url, prompts):
     """Each turn adds a question and a short answer. Both timed turns end with the same question."""
     question, *earlier = ({"role": "user", "content": each} for each in prompts.take(10))
-    first = load(url, [{"messages": [question]}]).seconds
+    first = load(url, [{"messages": [question], **ONE_PASS}]).seconds
     history = []
     for turn in earlier:
         history += [turn, {"role": "assistant", "content": "I am not sure about that, sorry."}]
     # As when this server wrote the ninth answer, everything before the new question has been computed.
-    load(url, [{"messages": [*history, {"role": "user", "content": ""}]}])
-    return load(url, [{"messages": [*history, question]}]).seconds / first
+    load(url, [{"messages": [*history, {"role": "user", "content": ""}], **ONE_PASS}])
+    return load(url, [{"messages": [*history, question], **ONE_PASS}]).seconds / first
 
 
 def bulk(options, prompts):
@@ -88,7 +89,7 @@ def bulk(options, prompts):
         serving([*NOVELPROBE, "serve", "--model", options.model]) as server,
         tempfile.TemporaryDirectory() as folder,
     ):
-        batch = {"inputs": [{"prompt": each} for each in prompts.take(1000)]}
+        batch = {"inputs": [{"prompt": each, **ONE_PASS} for each in prompts.take(1000)]}
         report("a batch of 1,000", load(f"{server.url}/v1/audit/batch", [batch]).seconds, "s")
         report("memory after it", server.memory() / 1e9, "GB")
         source = Path(folder, "prompts.txt")
@@ -105,7 +106,7 @@ def cached(options, prompts):
     port = free_port()
     command = [*NOVELPROBE, "serve", "--model", options.model, "--redis-url", f"redis://127.0.0.1:{port}"]
     with running(redis_command(port)), serving(command) as server:
-        url, bodies = f"{server.url}/v1/audit", [{"prompt": each} for each in prompts.take(50)]
+        url, bodies = f"{server.url}/v1/audit", [{"prompt": each, **ONE_PASS} for each in prompts.take(50)]
         load(url, bodies)
         quiet = load(url, bodies * 200, clients=8)
 

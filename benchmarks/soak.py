@@ -59,7 +59,9 @@ class Clients:
 
     async def audit(self, session, prompt):
         async with session.post("/v1/audit", json={"prompt": prompt}) as response:
-            self.seen["wrong"] += abs((await response.json())["score"] - self.known[prompt]["score"]) > 1e-3
+            self.seen["wrong"] += (
+                abs((await response.json())["scores"]["verbatim"] - self.known[prompt]["score"]) > 1e-3
+            )
         self.seen["prompt"] += 1
 
     async def audit_afresh(self, session, _):

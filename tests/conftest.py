@@ -6,7 +6,7 @@ from hypothesis import settings
 from support.models import save_probe, save_tiny_model
 from support.servers import RedisServer, serve_in_process, serve_in_thread
 
-from novelprobe.engines.hosted import find_model
+from novelprobe.model.hosted import find_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")

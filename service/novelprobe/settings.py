@@ -3,14 +3,16 @@
 import ipaddress
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
-from novelprobe.audit.policy import Mode
-from novelprobe.engines.start import EngineName
 from novelprobe.errors import InputError
+
+Mode: TypeAlias = Literal["annotate", "block"]
+# Each is a package in `engines`, named after its library, whose `engine` module has a `start`.
+EngineName: TypeAlias = Literal["transformers", "vllm"]
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 

@@ -10,7 +10,7 @@ from novelprobe.forensics.run import Request, run_analysis
 from novelprobe.probes.manifest import Window
 from novelprobe.settings import Settings
 from novelprobe.training.export import TrainedProbe, write_bundle
-from novelprobe.training.network import Perceptron, Scorer
+from novelprobe.training.networks import Perceptron, Scorer
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SHAPE = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 128}
@@ -33,7 +33,16 @@ def save_probe(folder, model, name="verbatim", seed=0, intercept=0.0, threshold=
     sample = torch.randn(64, len(layers), model.hidden_size)
     scorer = Scorer(Perceptron(sample, width=4), intercept=intercept)
     window = Window(tokens=4, slope=1, intercept=0) if name == "watch" else None
-    probe = TrainedProbe(name, scorer, layers, sample, threshold, "For tests.", window=window, **options)
+    probe = TrainedProbe(
+        name,
+        scorer,
+        layers,
+        sample,
+        threshold,
+        "For tests.",
+        "token" if window else "prompt",
+        {"window": window, **options},
+    )
     write_bundle(probe, SimpleNamespace(model=model, dtype="float32"), "recitation", seed, folder / name)
     return folder / name
 

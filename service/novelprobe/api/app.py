@@ -10,23 +10,15 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
 
-from novelprobe.api.door import OPEN_FOLDER, OPEN_PATHS, Door
 from novelprobe.api.errors import ErrorBody, handle_error
-from novelprobe.api.routes import (
-    audits,
-    completions,
-    embeddings,
-    guardrail,
-    moderations,
-    operations,
-    playground,
-)
+from novelprobe.api.middleware import OPEN_FOLDER, OPEN_PATHS, RequestMiddleware
+from novelprobe.api.routes import ROUTERS, playground
 from novelprobe.api.service import Service
 
 
 class Application(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """Adds the API key, which the door checks before any route is chosen."""
+        """Adds the API key, which the middleware checks before any route is chosen."""
         schema = super().openapi()
         schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         for path, methods in schema["paths"].items():
@@ -53,9 +45,9 @@ def create_app(service: Service) -> FastAPI:
         exception_handlers={HTTPException: handle_error, RequestValidationError: handle_error},
     )
     app.state.service = service
-    for family in (audits, completions, embeddings, moderations, guardrail, operations, playground):
-        app.include_router(family.router)
+    for router in ROUTERS:
+        app.include_router(router)
     app.mount(OPEN_FOLDER + "swagger", StaticFiles(packages=[("fastapi_offline", "static")]))
     app.mount(OPEN_FOLDER.rstrip("/"), StaticFiles(directory=playground.FILES))
-    app.add_middleware(Door, service=service)
+    app.add_middleware(RequestMiddleware, service=service)
     return app

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from novelprobe.api.errors import TooLargeError
 from novelprobe.api.service import Service
-from novelprobe.audit.batch import BATCH_CONCURRENCY, map_in_order
+from novelprobe.serving.batch import BATCH_CONCURRENCY, map_in_order
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -17,8 +17,8 @@ async def run_batch(
 ) -> list[Result]:
     if len(items) > (limit := service.settings.max_batch):
         raise TooLargeError(f"The batch has {len(items)} inputs; the limit is {limit}.")
-    seats = min(len(items), BATCH_CONCURRENCY, service.capacity.seats)
-    with service.capacity.reserve(seats):
+    places = min(len(items), BATCH_CONCURRENCY, service.admission.places)
+    with service.admission.reserve(places):
         # A draft takes many steps, and the inputs behind it go on meanwhile.
-        async with aclosing(map_in_order(work, items, seats, ahead=len(items))) as results:
+        async with aclosing(map_in_order(work, items, places, ahead=len(items))) as results:
             return [result async for result in results]

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 
 from novelprobe.api.service import service_of
-from novelprobe.audit.metrics import Metrics
 from novelprobe.errors import EngineDeadError, InputError, NovelProbeError, OverloadedError
+from novelprobe.serving.metrics import Metrics
 
 log = structlog.get_logger()
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from novelprobe.audit.policy import Caller, Mode, Policy
 from novelprobe.errors import InputError, first_problem
 from novelprobe.files.text import read_lines
-from novelprobe.settings import Settings
+from novelprobe.settings import Mode, Settings
+from novelprobe.verdicts.policy import Caller, Policy
 
 
 class KeyEntry(BaseModel):

@@ -35,8 +35,8 @@ class Server(uvicorn.Server):
         self.reload_requested = False
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        if sig == signal.SIGTERM and not self._service.capacity.draining:
-            self._service.capacity.draining = True
+        if sig == signal.SIGTERM and not self._service.admission.draining:
+            self._service.admission.draining = True
         else:
             super().handle_exit(sig, frame)
 
@@ -44,8 +44,8 @@ class Server(uvicorn.Server):
         if self.reload_requested:
             self.reload_requested = False
             await self._reload()
-        capacity = self._service.capacity
-        return await super().on_tick(counter) or (capacity.draining and not capacity.taken)
+        admission = self._service.admission
+        return await super().on_tick(counter) or (admission.draining and not admission.taken)
 
     async def _reload(self) -> None:
         service = self._service

@@ -7,16 +7,16 @@ from cachetools import TTLCache
 from fastapi import Request
 
 from novelprobe.api.keys import KeyRing
-from novelprobe.audit.auditor import Auditor
-from novelprobe.audit.cache import MemoryCache, RedisCache
-from novelprobe.audit.capacity import Capacity
-from novelprobe.audit.policy import Caller
-from novelprobe.engines.chat import Messages
-from novelprobe.engines.hosted import find_model
 from novelprobe.engines.start import start_engine
+from novelprobe.model.hosted import find_model
+from novelprobe.model.tokenizer import Messages
 from novelprobe.probes.probe_set import load_probes
 from novelprobe.references.index import ReferenceIndex
+from novelprobe.serving.admission import Admission
+from novelprobe.serving.auditor import Auditor
+from novelprobe.serving.cache import MemoryCache, RedisCache
 from novelprobe.settings import Settings
+from novelprobe.verdicts.policy import Caller
 
 REMEMBERED_CHARACTERS = 32 << 20
 REMEMBERED_SECONDS = 600
@@ -34,7 +34,7 @@ class Service:
     settings: Settings
     auditor: Auditor
     keys: KeyRing
-    capacity: Capacity
+    admission: Admission
     guarded_prompts: MutableMapping[str, Messages] = field(default_factory=_recent_prompts)
 
     async def close(self) -> None:
@@ -50,7 +50,7 @@ def start_service(settings: Settings) -> Service:
     model = find_model(settings.model)
     probes = load_probes(model, settings.probe)
     engine = start_engine(model, settings.engine, settings.engine_args, probes.layers)
-    return Service(settings, Auditor(engine, probes, cache, references), keys, Capacity(settings.max_queue))
+    return Service(settings, Auditor(engine, probes, cache, references), keys, Admission(settings.max_queue))
 
 
 def service_of(request: Request) -> Service:

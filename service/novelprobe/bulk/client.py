@@ -42,11 +42,8 @@ class Destination:
         from novelprobe.settings import read_settings
 
         configure_logs(quiet=True)
-        unguarded: dict[str, Any] = {
-            "host": "localhost",
-            "api_keys": [],
-            "keys_file": None,
-        }  # nothing listens
+        # Nothing listens, so no key is needed.
+        unguarded: dict[str, Any] = {"host": "localhost", "api_keys": [], "keys_file": None}
         service = start_service(read_settings(**self.local_options).model_copy(update=unguarded))
         try:
             transport = httpx.ASGITransport(create_app(service))

@@ -11,12 +11,12 @@ from typing import Any
 
 from tqdm import tqdm
 
-from novelprobe.audit.batch import map_in_order
 from novelprobe.bulk.client import Client, Destination
 from novelprobe.bulk.output import Output, claim
 from novelprobe.bulk.source import Source
 from novelprobe.bulk.tally import Tally
 from novelprobe.files.rows import Row
+from novelprobe.serving.batch import map_in_order
 
 AUDIT_FIELDS = ("verdict", "score", "threshold", "probe", "stage", "spans", "error")
 FIELDS = (*AUDIT_FIELDS, "turn_audits")

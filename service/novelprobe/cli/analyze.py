@@ -12,7 +12,7 @@ EXTRA_MODULES = ("umap", "sentence_transformers", "PIL")
 
 def analyze(
     input: Annotated[
-        Path, Argument(help="CSV, JSON Lines, or a folder of texts or images, where a subfolder is a label.")
+        Path, Argument(help="A table, or a folder of texts or images, where a subfolder is a label.")
     ],
     label: Annotated[
         str | None, Option(metavar="COLUMN", help="What to tell apart, such as the author.")

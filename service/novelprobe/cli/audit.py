@@ -12,14 +12,7 @@ from typer import Argument, Exit, Option
 from novelprobe.cli import options
 from novelprobe.errors import InputError
 
-
-class Format(StrEnum):
-    txt = "txt"
-    csv = "csv"
-    jsonl = "jsonl"
-    json = "json"
-    parquet = "parquet"
-    xlsx = "xlsx"
+Format = StrEnum("Format", "txt csv jsonl json parquet xlsx")
 
 
 def audit(

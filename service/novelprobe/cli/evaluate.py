@@ -5,33 +5,16 @@ from typing import Annotated
 from typer import Option
 
 from novelprobe.cli import options
+from novelprobe.evaluation.paper import EXPERIMENTS, ExperimentOptions
 
-
-class Kind(StrEnum):
-    recitation = "recitation"
-    transfer = "transfer"
-    ablations = "ablations"
-    membership = "membership"
-    zero_shot = "zero-shot"
-
-
-USERS = {
-    "probe": ["recitation", "zero-shot"],
-    "references": ["recitation"],
-    "prompts": ["recitation"],
-    "texts": ["transfer", "ablations", "membership"],
-    "template": ["transfer", "ablations"],
-    "members": ["membership"],
-    "non_members": ["membership"],
-    "benchmark": ["transfer", "membership", "zero-shot"],
-    "group": ["transfer", "zero-shot"],
-}
+CHOICES = {"recitation": ("", ("probe", "references", "prompts")), **EXPERIMENTS}
+ExperimentName = StrEnum("ExperimentName", list(CHOICES))  # type: ignore[misc]
 
 
 def evaluate(
     experiment: Annotated[
-        Kind, Option(help="recitation measures the served probes; the rest are the paper's.")
-    ] = Kind.recitation,
+        ExperimentName, Option(help="recitation measures the served probes; the rest are the paper's.")
+    ] = ExperimentName["recitation"],
     model: options.Model = None,
     probe: options.Probes = None,
     references: options.References = None,
@@ -62,27 +45,27 @@ def evaluate(
     engine_args: options.EngineArgs = None,
 ) -> None:
     """Measure probes beside simple baselines, on generated answers or in one of the paper's experiments."""
-    options.refuse_unused(experiment, locals(), USERS)
+    options.refuse_unused(experiment, locals(), CHOICES)
 
-    from novelprobe.evaluation.paper.run import Experiment, run_experiment
+    from novelprobe.evaluation.outcomes import EvaluationSize, run_evaluation
+    from novelprobe.evaluation.paper.run import run_experiment
     from novelprobe.evaluation.report import write_report
-    from novelprobe.evaluation.trial import TrialSize, run_trial
     from novelprobe.logs import configure_logs
     from novelprobe.settings import read_settings
-    from novelprobe.training.materials import read_materials
+    from novelprobe.training.recipes.recitation.data import read_training_data
 
     configure_logs(quiet=True)
     settings = read_settings(
         model=model, engine=engine, engine_args=engine_args, probe=probe, references=references
     )
-    if experiment is Kind.recitation:
-        materials = read_materials(settings.references, prompts or [])
+    if experiment == "recitation":
+        data = read_training_data(settings.references, prompts or [])
         output.mkdir(parents=True, exist_ok=True)
-        trial = run_trial(settings, materials, TrialSize(samples, max_prompts, max_tokens), seed)
-        print(*write_report(trial, output), sep="\n")
+        evaluation = run_evaluation(settings, data, EvaluationSize(samples, max_prompts, max_tokens), seed)
+        print(*write_report(evaluation, output), sep="\n")
     else:
         files = (texts, members, non_members, template, benchmark or [], group)
-        drawn = range(seed, seed + (1 if experiment is Kind.zero_shot else seeds))  # it trains nothing
-        plan = Experiment(experiment, *files, samples, max_prompts, max_tokens, drawn)
+        drawn = range(seed, seed + (1 if experiment == "zero-shot" else seeds))  # it trains nothing
+        plan = ExperimentOptions(experiment, *files, samples, max_prompts, max_tokens, drawn, settings.probe)
         print(*(table.markdown() for table in run_experiment(settings, plan, output)), sep="\n\n", end="\n\n")
     print(f"Wrote {output / 'report.html'} and {output / 'results.json'}.")

@@ -20,13 +20,14 @@ def _json_object(text: str) -> dict[str, Any]:
     return value
 
 
-def refuse_unused(choice: str, given: Mapping[str, object], users: Mapping[str, Collection[str]]) -> None:
-    """`users` names, for each option, the recipes or experiments that read it."""
-    for name, choices in users.items():
-        if given[name] and choice not in choices:
-            raise InputError(
-                f"--{name.replace('_', '-')} is not for {choice}, only for {', '.join(choices)}."
-            )
+def refuse_unused(
+    choice: str, given: Mapping[str, object], registry: Mapping[str, tuple[str, Collection[str]]]
+) -> None:
+    """`registry` gives each recipe or experiment its module, and the options that it reads."""
+    for name, value in given.items():
+        users = [each for each, (_, names) in registry.items() if name in names]
+        if users and value and choice not in users:
+            raise InputError(f"--{name.replace('_', '-')} is not for {choice}, only for {', '.join(users)}.")
 
 
 Model = Annotated[
@@ -49,11 +50,11 @@ Probes = Annotated[
 ]
 References = Annotated[
     list[Path] | None,
-    Option(metavar="PATH", help="Existing works: a folder of text files, JSON Lines or CSV. Repeatable."),
+    Option(metavar="PATH", help="Existing works: a table, or a folder of texts and tables. Repeatable."),
 ]
 Prompts = Annotated[
     list[Path] | None,
-    Option(metavar="FILE", help="Ordinary prompts, in CSV, JSON Lines or text. Repeatable."),
+    Option(metavar="FILE", help="Ordinary prompts or conversations, as a table, log or text. Repeatable."),
 ]
 Texts = Annotated[
     Path | None,

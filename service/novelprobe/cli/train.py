@@ -1,35 +1,22 @@
 import shlex
 from enum import StrEnum
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from novelprobe.cli import options
+from novelprobe.training.recipes import RECIPES, TrainOptions
 
-
-class Recipe(StrEnum):
-    recitation = "recitation"
-    verbatim = "verbatim"
-    watch = "watch"
-    icgpc = "icgpc"
-    membership = "membership"
-
-
-RECITATION = ("recitation", "verbatim", "watch")
-USERS = {
-    "references": RECITATION,
-    "prompts": RECITATION,
-    "texts": ["icgpc", "membership"],
-    "template": ["icgpc"],
-    "members": ["membership"],
-    "non_members": ["membership"],
-}
+Recipe = StrEnum("Recipe", list(RECIPES))  # type: ignore[misc]
 
 
 def train(
     model: options.Model = None,
-    recipe: Annotated[Recipe, Option(help="recitation trains both verbatim and watch.")] = Recipe.recitation,
+    recipe: Annotated[Recipe, Option(help="recitation trains both verbatim and watch.")] = Recipe[
+        "recitation"
+    ],
     output: Annotated[
         Path | None, Option(metavar="DIR", help="Where the bundles go.", show_default="probes/MODEL")
     ] = None,
@@ -45,39 +32,25 @@ def train(
     engine_args: options.EngineArgs = None,
 ) -> None:
     """Train probes for a model. With no files, the model writes its own data. A killed run resumes."""
-    options.refuse_unused(recipe, locals(), USERS)
+    options.refuse_unused(recipe, locals(), RECIPES)
 
     from novelprobe.logs import configure_logs
     from novelprobe.probes.probe_set import bundle_folder, default_output
     from novelprobe.settings import read_settings
     from novelprobe.training.capture import open_store
     from novelprobe.training.export import write_bundle
-    from novelprobe.training.icgpc import read_choice_inputs, train_icgpc
-    from novelprobe.training.materials import read_materials
-    from novelprobe.training.membership import train_membership
-    from novelprobe.training.recitation import train_recitation
-    from novelprobe.training.texts import read_membership
 
     configure_logs()
     settings = read_settings(model=model, engine=engine, engine_args=engine_args, references=references)
     # Files are read, and the output made, before the slow part.
-    labelled = read_membership(texts, members, non_members) if recipe is Recipe.membership else None
-    choice_inputs = read_choice_inputs(None if labelled else texts, template)
-    materials = read_materials(settings.references if recipe in RECITATION else [], prompts or [])
+    files = (settings.references, prompts or [], texts, template, members, non_members)
+    module = import_module(f"novelprobe.training.recipes.{RECIPES[recipe][0]}")
+    trainer = module.prepare(TrainOptions(recipe, *files, samples, seed))
     folder = output or default_output(settings.model)
     folder.mkdir(parents=True, exist_ok=True)
 
     with open_store(settings) as store:
-        if labelled:
-            trained = [train_membership(store, labelled, seed)]
-        elif recipe is Recipe.icgpc:
-            trained = [train_icgpc(store, choice_inputs, samples, seed)]
-        else:
-            trained = [
-                probe
-                for probe in train_recitation(store, materials, samples, seed)
-                if recipe in (Recipe.recitation, probe.name)
-            ]
+        trained = trainer(store)
         for probe in trained:
             bundle = bundle_folder(folder, probe.name, bool(output) and len(trained) == 1)
             write_bundle(probe, store.engine, recipe, seed, bundle)

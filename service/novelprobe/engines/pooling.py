@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch.nn.functional import rms_norm
 
-from novelprobe.engines.protocol import PooledStates, Reader
+from novelprobe.model.readers import PooledStates, Reader
 
 
 class Pool:

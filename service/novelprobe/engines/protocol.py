@@ -1,64 +1,19 @@
 """What serving, training and evaluation may ask of an engine."""
 
-from collections.abc import AsyncGenerator, Mapping
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from novelprobe.engines.hosted import HostedModel
 from novelprobe.errors import TooLongError
-
-Floats: TypeAlias = NDArray[np.float32]
+from novelprobe.model.hosted import HostedModel
+from novelprobe.model.readers import Floats, Gate, PooledStates, Reader
 
 # Below this, dividing by the temperature overflows and the choice is greedy anyway.
 MIN_TEMPERATURE = 1e-4
-
-
-class Reader(Protocol):
-    """Turns hidden states into readings inside the engine's step, for a whole batch at once."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def layers(self) -> tuple[int, ...]:
-        """Indices into transformers' `hidden_states`: 0 is the embedding, the last follows the final norm."""
-
-    def read(self, states: Floats) -> Floats:
-        """[tokens, layers, hidden] -> [tokens, ...]"""
-
-
-@dataclass(frozen=True)
-class RawStates:
-    """The reader that keeps the states themselves."""
-
-    layers: tuple[int, ...]
-    name: str = "states"
-
-    def read(self, states: Floats) -> Floats:
-        return states
-
-
-@dataclass(frozen=True)
-class PooledStates:
-    """A prompt reader that keeps the mean of all the prompt's states, where others get the last one.
-
-    A weighted mean scales each state to a root mean square of 1, so that no outlier rules it, and counts
-    the nth token n times, because later tokens have seen more of the text.
-    """
-
-    layers: tuple[int, ...]
-    weighted: bool = False
-
-    @property
-    def name(self) -> str:
-        return "weighted mean" if self.weighted else "mean"
-
-    def read(self, states: Floats) -> Floats:
-        return states
 
 
 @dataclass(frozen=True)
@@ -70,21 +25,6 @@ class Sampling:
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     logit_bias: Mapping[int, float] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Gate:
-    """Ends a job before its first token when the named prompt reader reaches the threshold.
-
-    With `below`, it ends the others: what goes on is a short draft, which only serves a verdict.
-    """
-
-    reader: str
-    threshold: float
-    below: bool = False
-
-    def stops(self, readings: Mapping[str, float] | Mapping[str, Floats]) -> bool:
-        return (float(readings[self.reader]) >= self.threshold) != self.below
 
 
 @dataclass(frozen=True)
@@ -153,24 +93,12 @@ class EngineStats:
 
 
 class Engine(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def model(self) -> HostedModel: ...
-
-    @property
-    def layers(self) -> frozenset[int]:
-        """Those that readers may ask for."""
-
-    @property
-    def dtype(self) -> str: ...
-
-    @property
-    def context_length(self) -> int: ...
-
-    @property
-    def gives_moments(self) -> bool: ...
+    name: str
+    model: HostedModel
+    layers: frozenset[int]  # those that readers may ask for
+    dtype: str
+    context_length: int
+    gives_moments: bool
 
     @property
     def alive(self) -> bool: ...
@@ -191,3 +119,15 @@ async def pooled_states(
         prefilled = await anext(events)
     assert isinstance(prefilled, Prefilled)
     return np.concatenate([prefilled.readings[reader.name] for reader in readers])
+
+
+# How a job's events cross from an engine's thread to the event loop that waits for them.
+Output: TypeAlias = Event | Exception | None  # None follows the last event
+OutputQueue: TypeAlias = asyncio.Queue[Output]
+
+
+async def read_outputs(output_queue: OutputQueue) -> AsyncIterator[Event]:
+    while (item := await output_queue.get()) is not None:
+        if isinstance(item, Exception):
+            raise item
+        yield item

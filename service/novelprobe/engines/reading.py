@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import structlog
 
-from novelprobe.engines.protocol import Floats, Reader
 from novelprobe.errors import RequestFailedError
+from novelprobe.model.readers import Floats, Reader
 
 log = structlog.get_logger()
 

@@ -1,28 +1,21 @@
 """Starts an engine by name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
-from novelprobe.engines.hosted import HostedModel
 from novelprobe.engines.protocol import Engine
 from novelprobe.errors import InputError
-
-EngineName: TypeAlias = Literal["transformers", "vllm"]
+from novelprobe.model.hosted import HostedModel
+from novelprobe.settings import EngineName
 
 
 def start_engine(
     model: HostedModel, name: EngineName, arguments: Mapping[str, Any], layers: Sequence[int] | None = None
 ) -> Engine:
     """`layers` are those that readers will ask for; by default, all."""
-    if name == "transformers":
-        from novelprobe.engines.transformers.engine import TransformersEngine
-        from novelprobe.engines.transformers.loading import read_options
-
-        return TransformersEngine(model, read_options(arguments))
-
-    if not find_spec("vllm"):
-        raise InputError("--engine vllm needs the vllm extra: pip install '.[vllm]'.")
-    from novelprobe.engines.vllm.engine import VllmEngine
-
-    return VllmEngine(model, arguments, model.all_layers if layers is None else layers)
+    if not find_spec(name):
+        raise InputError(f"--engine {name} needs the {name} extra: pip install '.[{name}]'.")
+    start: Callable[..., Engine] = import_module(f"{__package__}.{name}.engine").start
+    return start(model, arguments, model.all_layers if layers is None else layers)

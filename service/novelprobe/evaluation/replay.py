@@ -8,19 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from novelprobe.engines.protocol import (
-    Engine,
-    EngineStats,
-    Event,
-    Floats,
-    Job,
-    Likelihood,
-    Prefilled,
-    Reader,
-    Token,
-)
-from novelprobe.training.answers import Answer
-from novelprobe.training.survey import watch_reader
+from novelprobe.engines.protocol import Engine, EngineStats, Event, Job, Likelihood, Prefilled, Token
+from novelprobe.model.readers import Floats, Reader
+from novelprobe.training.recipes.recitation.answers import Answer
+from novelprobe.training.recipes.recitation.survey import watch_reader
 
 
 class ReplayEngine:

@@ -1,36 +1,37 @@
 """Writes results.json and a self-contained report.html."""
 
-import json
-from dataclasses import asdict
 from pathlib import Path
 
-from novelprobe.evaluation.pages import write_page
-from novelprobe.evaluation.plots import calibration_plot, roc_plot
-from novelprobe.evaluation.results import Results, summarise
-from novelprobe.evaluation.statistics import Estimate
-from novelprobe.evaluation.trial import UNANSWERED, Trial
+from sklearn.metrics import roc_curve
+
+from novelprobe.evaluation.outcomes import UNANSWERED, Evaluation
+from novelprobe.evaluation.results import Results, labels_of, scores_of, summarise
+from novelprobe.reports.pages import as_svg, new_axes, write_results
+from novelprobe.reports.statistics import Estimate, reliability
 
 MISTAKES_SHOWN = 15
 
 
-def write_report(trial: Trial, folder: Path) -> list[str]:
+def write_report(evaluation: Evaluation, folder: Path) -> list[str]:
     """Returns the findings that the report leads with."""
-    results = summarise(trial)
-    (folder / "results.json").write_text(json.dumps(asdict(results), indent=2) + "\n", encoding="utf-8")
+    results = summarise(evaluation)
 
-    deciding = (trial.probes.watch or trial.probes.prompt[0]).name
-    ranked = sorted(trial.outcomes, key=lambda each: each.scores[deciding])
-    findings = _findings(results, trial.probes.names)
-    if left_out := trial.unanswered:
+    deciding = (evaluation.probes.watch or evaluation.probes.prompt[0]).name
+    ranked = sorted(evaluation.outcomes, key=lambda each: each.scores[deciding])
+    findings = _findings(results, evaluation.probes.names)
+    if left_out := evaluation.unanswered:
         openings = ", ".join(f"“{' '.join(each[:40].split())}…”" for each in left_out[:3])
         findings.append(f"Prompts left out because each {UNANSWERED}: {len(left_out)}, such as {openings}.")
-    write_page(
+    write_results(
         folder,
+        results,
         "evaluation/report.html.jinja",
         setup=results.setup,
         results=results,
         findings=findings,
-        plots=[roc_plot(trial), calibration_plot(trial)] if 0 < results.recitations < results.answers else [],
+        plots=[_roc_plot(evaluation), _calibration_plot(evaluation)]
+        if 0 < results.recitations < results.answers
+        else [],
         deciding=deciding,
         missed=[each for each in ranked if each.recites and not each.stopped_at][:MISTAKES_SHOWN],
         unforeseen=[each for each in ranked if each.recites and each.prediction.verdict == "novel"][
@@ -83,3 +84,26 @@ def _findings(results: Results, probes: list[str]) -> list[str]:
     if seen := results.setup["left_out_as_seen_in_training"]:
         findings.append(f"Answers left out because the probes were trained on what they recite: {seen}.")
     return findings
+
+
+def _roc_plot(evaluation: Evaluation) -> str:
+    axes = new_axes("Other answers flagged", "Recitations caught")
+    for method in evaluation.outcomes[0].scores:
+        false_positives, recall, _ = roc_curve(
+            labels_of(evaluation.outcomes), scores_of(evaluation.outcomes, method)
+        )
+        axes.plot(false_positives, recall, "-" if method in evaluation.probes.names else ":", label=method)
+    axes.set_xscale("log")
+    axes.set_xlim(1e-3, 1)
+    return as_svg(axes)
+
+
+def _calibration_plot(evaluation: Evaluation) -> str:
+    axes = new_axes("Score", "Share that really recited")
+    for name in evaluation.probes.names:
+        promised, seen, _ = zip(
+            *reliability(labels_of(evaluation.outcomes), scores_of(evaluation.outcomes, name)), strict=True
+        )
+        axes.plot(promised, seen, "o-", label=name)
+    axes.plot([0, 1], [0, 1], color="0.7", zorder=0, label="perfect")
+    return as_svg(axes)

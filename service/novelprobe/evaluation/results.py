@@ -1,23 +1,16 @@
-"""A trial's figures."""
+"""An evaluation's figures."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
-from novelprobe.audit.verdict import LOOKAHEAD
-from novelprobe.evaluation.statistics import (
-    Array,
-    Estimate,
-    auc,
-    bootstrap,
-    calibration_error,
-    proportion,
-    recall_at,
-)
-from novelprobe.evaluation.trial import Outcome, Trial
+from novelprobe.evaluation.outcomes import Evaluation, Outcome
 from novelprobe.probes.probe import Probe
-from novelprobe.training.scenarios import ASKING_KINDS
+from novelprobe.reports.statistics import Array, Estimate, bootstrap, calibration_error, proportion, recall_at
+from novelprobe.training.recipes.recitation.scenarios import ASKING_KINDS
+from novelprobe.verdicts.audit import LOOKAHEAD
 
 THRESHOLDS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 
@@ -85,15 +78,17 @@ def scores_of(outcomes: Sequence[Outcome], method: str) -> Array:
     return np.array([each.scores[method] for each in outcomes])
 
 
-def summarise(trial: Trial) -> Results:
-    outcomes = trial.outcomes
+def summarise(evaluation: Evaluation) -> Results:
+    outcomes = evaluation.outcomes
     return Results(
-        setup=trial.setup,
+        setup=evaluation.setup,
         answers=len(outcomes),
         recitations=sum(each.recites for each in outcomes),
         recited_families=len({each.group for each in outcomes if each.recites}),
-        methods={name: _ranking(outcomes, name, name in trial.probes.names) for name in outcomes[0].scores},
-        thresholds={probe.name: _thresholds(outcomes, probe) for probe in trial.probes.judging},
+        methods={
+            name: _ranking(outcomes, name, name in evaluation.probes.names) for name in outcomes[0].scores
+        },
+        thresholds={probe.name: _thresholds(outcomes, probe) for probe in evaluation.probes.judging},
         block_mode=_gating(outcomes),
         before_generation=_predictions(outcomes),
     )
@@ -107,9 +102,9 @@ def _ranking(outcomes: list[Outcome], method: str, is_probability: bool) -> Rank
         return bootstrap(figure, labels_of(kept), scores_of(kept, method), [each.group for each in kept])
 
     return Ranking(
-        estimate(auc),
-        estimate(auc, ASKING_KINDS),
-        estimate(auc, ["ordinary"]),
+        estimate(roc_auc_score),
+        estimate(roc_auc_score, ASKING_KINDS),
+        estimate(roc_auc_score, ["ordinary"]),
         estimate(recall_at(0.01)),
         estimate(recall_at(0.001)),
         estimate(calibration_error) if is_probability else None,

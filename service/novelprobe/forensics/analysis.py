@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from novelprobe.evaluation.statistics import Array
-from novelprobe.forensics.collection import Collection
-from novelprobe.forensics.contest import Contest, run_contest
-from novelprobe.forensics.embedders import Embeddings
-from novelprobe.forensics.geometry import Components, principal_components
-from novelprobe.forensics.images import pixels_of
-from novelprobe.forensics.lda import discriminants
-from novelprobe.forensics.phrases import PhraseFinder
-from novelprobe.forensics.regression import Axis, Property, explain, properties_of, recovered
-from novelprobe.forensics.task import Task
-from novelprobe.forensics.wording import read_wording
+from novelprobe.forensics.classifier.comparison import Comparison, compare_classifiers
+from novelprobe.forensics.classifier.lda import discriminants
+from novelprobe.forensics.classifier.task import Task
+from novelprobe.forensics.explain.geometry import Components, principal_components
+from novelprobe.forensics.explain.phrases import PhraseFinder
+from novelprobe.forensics.explain.regression import Axis, Property, explain, properties_of, recovered
+from novelprobe.forensics.inputs.collection import Collection
+from novelprobe.forensics.inputs.embedders import Embeddings
+from novelprobe.forensics.inputs.images import pixels_of
+from novelprobe.learning.tfidf import TermFeatures
+from novelprobe.reports.statistics import Array
 
 LEADING_COMPONENTS = 10
 LEADING_DISCRIMINANTS = 5
@@ -34,7 +34,7 @@ class View:
 
 @dataclass(frozen=True)
 class Supervised:
-    contest: Contest
+    comparison: Comparison
     discriminants: list[Axis]
     class_phrases: dict[str, list[str]]
     positions: Array  # [items, discriminants], NaN where an item has no label
@@ -87,13 +87,13 @@ def _supervise(
         spread[task.rows] = values
         return spread
 
-    wording = read_wording(collection.texts) if collection.texts else None
+    wording = TermFeatures.of(collection.texts) if collection.texts else None
     if collection.images:
         embedders = [*embedders, Embeddings(PIXELS, pixels_of(collection))]
-    contest = run_contest(task, embedders, wording)
-    positions = for_every_item(discriminants(contest.members[0].held_out)[:, :LEADING_DISCRIMINANTS])
+    comparison = compare_classifiers(task, embedders, wording)
+    positions = for_every_item(discriminants(comparison.members[0].held_out)[:, :LEADING_DISCRIMINANTS])
     return Supervised(
-        contest=contest,
+        comparison=comparison,
         discriminants=[
             explain(f"LD{at + 1}", None, values, properties, finder) for at, values in enumerate(positions.T)
         ],

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from novelprobe.errors import InputError
 from novelprobe.forensics.analysis import analyse
-from novelprobe.forensics.collection import FOLDER, Collection, read_collection
-from novelprobe.forensics.contaminants import rank_contaminants
-from novelprobe.forensics.embedders import DEFAULT_VISION_MODEL, HOSTED, embed
-from novelprobe.forensics.export import exported, write_classifier
-from novelprobe.forensics.images import pixels_of
-from novelprobe.forensics.report import RANKING_FILE, write_report
-from novelprobe.forensics.scatter import make_gallery
-from novelprobe.forensics.task import Task, make_task
+from novelprobe.forensics.classifier.export import export_classifier, write_classifier
+from novelprobe.forensics.classifier.task import Task, make_task
+from novelprobe.forensics.explain.contaminants import rank_contaminants
+from novelprobe.forensics.inputs.collection import FOLDER, Collection, read_collection
+from novelprobe.forensics.inputs.embedders import DEFAULT_VISION_MODEL, HOSTED, embed
+from novelprobe.forensics.inputs.images import pixels_of
+from novelprobe.forensics.report.scatter import make_gallery
+from novelprobe.forensics.report.writing import RANKING_FILE, write_report
 from novelprobe.probes.saving import library_versions
 from novelprobe.settings import Settings
 
@@ -64,9 +64,9 @@ def run_analysis(request: Request, settings: Settings, folder: Path) -> list[str
     gallery = make_gallery(collection, analysis, request.umap, seed)
     findings = write_report(folder, collection, analysis, gallery, suspicion, setup)
     if task and analysis.supervised:
-        network = exported(analysis.supervised.contest, task, first, collection.texts)
+        network = export_classifier(analysis.supervised.comparison, task, first, collection.texts)
         write_classifier(
-            folder / CLASSIFIER_FOLDER, network, analysis.supervised.contest, first, settings, seed
+            folder / CLASSIFIER_FOLDER, network, analysis.supervised.comparison, first, settings, seed
         )
     unwritten = [name for name, is_new in ((CLASSIFIER_FOLDER, task), (RANKING_FILE, trusted)) if not is_new]
     return findings + [

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from novelprobe.engines.protocol import Floats
+from novelprobe.model.readers import Floats
 from novelprobe.probes.probe import Probe
 
+TERM_HASHES = 1 << 20
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # in Chinese and Japanese, each character is a term
 # Letter case, punctuation and spacing give an author away, so they are terms too.
 TERM = rf"[{_UNSPACED}]| ?[^\W{_UNSPACED}]+| ?[^\w\s]|\s+(?!\S)|\s"
@@ -19,7 +20,7 @@ def count_terms(texts: Sequence[str]) -> Any:
     from sklearn.feature_extraction.text import HashingVectorizer
 
     options = {"lowercase": False, "ngram_range": (1, 2), "alternate_sign": False, "norm": None}
-    return HashingVectorizer(token_pattern=TERM, n_features=1 << 20, **options).transform(texts)
+    return HashingVectorizer(token_pattern=TERM, n_features=TERM_HASHES, **options).transform(texts)
 
 
 def term_inputs(text: str) -> dict[str, Any]:

@@ -3,9 +3,9 @@
 import json
 import math
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self, TypeAlias
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from novelprobe.errors import InputError, first_problem
 
@@ -14,6 +14,11 @@ MANIFEST_FILE = "manifest.json"
 NETWORK_FILE = "probe.onnx"
 CARD_FILE = "CARD.md"
 CAUTIOUS_DRAFT_THRESHOLD = 0.005  # for a bundle whose training measured none
+
+
+Kind: TypeAlias = Literal["prompt", "token", "membership", "classifier"]
+# The field that a manifest of each kind must fill.
+REQUIRED_FIELDS: dict[Kind, str] = {"classifier": "labels", "membership": "wrapper", "token": "window"}
 
 
 class Window(BaseModel):
@@ -35,6 +40,7 @@ def log_odds(probability: float) -> float:
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     name: str = Field(pattern=r"^[a-z][a-z0-9_-]*$")
+    kind: Kind
     model: str
     weights_fingerprint: str
     template_fingerprint: str
@@ -44,12 +50,18 @@ class Manifest(BaseModel):
     # Where a later stage can still stop the answer, a prompt is refused only from this score up.
     sure_threshold: float | None = Field(None, ge=0, le=1)
     draft_threshold: float | None = Field(None, ge=0, le=1)
-    window: Window | None = None  # set on probes that read each answer token, and on no others
-    wrapper: str | None = Field(None, pattern=r"\{text\}")  # set on probes of membership
-    labels: tuple[str, ...] = ()  # set on classifiers, which give a probability for each
+    window: Window | None = None
+    wrapper: str | None = Field(None, pattern=r"\{text\}")
+    labels: tuple[str, ...] = ()
     recipe: str
     seed: int
     libraries: dict[str, str]
+
+    @model_validator(mode="after")
+    def _has_what_its_kind_needs(self) -> Self:
+        if (field := REQUIRED_FIELDS.get(self.kind)) and not getattr(self, field):
+            raise ValueError(f"a probe of kind {self.kind} needs {field}")
+        return self
 
     @property
     def draft_from(self) -> float:
@@ -65,7 +77,9 @@ def read_manifest(folder: Path) -> Manifest:
         fields = json.loads(path.read_text(encoding="utf-8-sig"))
         if (version := fields["format_version"]) > FORMAT_VERSION:
             raise InputError(f"{path} has format {version}, which needs a newer NovelProbe.")
-        return Manifest.model_validate(fields)
+        # Release 0.1.0 wrote no kind, and filled only the field of a probe's own.
+        implied = next((kind for kind, field in REQUIRED_FIELDS.items() if fields.get(field)), "prompt")
+        return Manifest.model_validate({"kind": implied} | fields)
     except ValidationError as error:
         raise InputError(f"{path}: {first_problem(error)}.") from error
     except (OSError, ValueError, KeyError, TypeError) as error:

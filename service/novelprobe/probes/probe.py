@@ -7,8 +7,8 @@ import numpy as np
 import onnxruntime
 import xxhash
 
-from novelprobe.engines.protocol import Floats
 from novelprobe.errors import InputError
+from novelprobe.model.readers import Floats
 from novelprobe.probes.manifest import NETWORK_FILE, Manifest, read_manifest
 
 CUDA = "CUDAExecutionProvider"

@@ -1,14 +1,14 @@
 """Finds the bundles for a model, and refuses those made for another."""
 
 import shlex
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from novelprobe.engines.hosted import HostedModel
 from novelprobe.errors import InputError
-from novelprobe.probes.manifest import MANIFEST_FILE, NETWORK_FILE, Manifest, read_manifest
+from novelprobe.model.hosted import HostedModel
+from novelprobe.probes.manifest import MANIFEST_FILE, NETWORK_FILE, Kind, Manifest, read_manifest
 from novelprobe.probes.probe import Probe
 
 DECIDING_PROBE = "verbatim"
@@ -19,19 +19,24 @@ SHIPPED_FOLDERS = (PACKAGE / "probe_models", PACKAGE.parents[1] / "probe_models"
 
 @dataclass(frozen=True)
 class ProbeSet:
-    prompt: tuple[Probe, ...]  # the first gives the default verdict
-    watch: Probe | None
-    membership: Probe | None = None
-    classifier: Probe | None = None
+    all: tuple[Probe, ...]
 
-    @property
+    @cached_property
+    def prompt(self) -> tuple[Probe, ...]:
+        """The first decides, unless a request names another."""
+        return tuple(probe for probe in self.all if probe.manifest.kind == "prompt")
+
+    @cached_property
+    def watch(self) -> Probe | None:
+        return self.of_kind("token")
+
+    @cached_property
     def judging(self) -> list[Probe]:
         """Those that tell memorized from novel."""
         return [probe for probe in (*self.prompt, self.watch) if probe]
 
-    @property
-    def all(self) -> list[Probe]:
-        return [*self.judging, *filter(None, (self.membership, self.classifier))]
+    def of_kind(self, kind: Kind) -> Probe | None:
+        return next((probe for probe in self.all if probe.manifest.kind == kind), None)
 
     @property
     def layers(self) -> list[int]:
@@ -45,37 +50,30 @@ class ProbeSet:
 def load_probes(model: HostedModel, folders: Sequence[Path] = ()) -> ProbeSet:
     """Each folder is a bundle or holds some. If none judges memorization, the shipped ones are added."""
     bundles = [bundle for folder in folders for bundle in _bundles_in(folder)]
-    if not any(_role(read_manifest(bundle)) in ("prompt", "watch") for bundle in bundles):
+    if not any(read_manifest(bundle).kind in ("prompt", "token") for bundle in bundles):
         bundles += _shipped_for(model)
     probes = sorted(map(Probe.load, bundles), key=lambda probe: probe.name != DECIDING_PROBE)
-    roles: defaultdict[str, list[Probe]] = defaultdict(list)
     for probe in probes:
         if mismatch := _mismatch(probe.manifest, model):
             raise InputError(
                 f"{probe.folder} was trained for {mismatch}. {_remedy(model, probe.manifest.recipe)}"
             )
-        roles[_role(probe.manifest)].append(probe)
 
     names = [probe.name for probe in probes]
-    singles = [roles[role] for role in ("watch", "membership", "classifier")]
-    if len(set(names)) < len(names) or max(map(len, singles)) > 1:
+    kinds = [probe.manifest.kind for probe in probes if probe.manifest.kind != "prompt"]
+    if len(set(names)) < len(names) or len(set(kinds)) < len(kinds):
         raise InputError(
             "Give each probe once, and at most one each that watches, tells membership or classifies. "
             f"These are: {', '.join(f'{probe.name} in {probe.folder}' for probe in probes)}."
         )
-    if not roles["prompt"] and (roles["watch"] or not probes):
+    loaded = ProbeSet(tuple(probes))
+    if not loaded.prompt and (loaded.watch or not probes):
         raise no_prompt_probe(model)
-    return ProbeSet(tuple(roles["prompt"]), *(next(iter(each), None) for each in singles))
+    return loaded
 
 
 def no_prompt_probe(model: HostedModel) -> InputError:
     return InputError(f"There is no probe that judges prompts for {model.id}. {_remedy(model)}")
-
-
-def _role(manifest: Manifest) -> str:
-    if manifest.labels:
-        return "classifier"
-    return "membership" if manifest.wrapper else "watch" if manifest.window else "prompt"
 
 
 def default_output(model_id: str) -> Path:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 
+from novelprobe.model.hosted import HostedModel
 from novelprobe.probes.manifest import CARD_FILE, MANIFEST_FILE, NETWORK_FILE, Manifest
 
 LIBRARIES = ("novelprobe", "torch", "transformers", "onnx", "onnxruntime", "scikit-learn", "numpy")
@@ -15,8 +16,23 @@ def library_versions() -> dict[str, str]:
 
 
 def save_bundle(
-    folder: Path, manifest: Manifest, network: bytes, card: str, extras: Mapping[str, bytes]
+    folder: Path,
+    model: HostedModel | None,
+    fields: Mapping[str, object],
+    network: bytes,
+    card: str,
+    extras: Mapping[str, bytes],
 ) -> None:
+    """`fields` are the manifest's. With no model, the bundle is for vectors that cannot be served."""
+    weights, template = (
+        (model.weights_fingerprint, model.tokenizer.template_fingerprint) if model else ("", "")
+    )
+    origin = {
+        "weights_fingerprint": weights,
+        "template_fingerprint": template,
+        "libraries": library_versions(),
+    }
+    manifest = Manifest.model_validate({**fields, **origin})
     files = {
         NETWORK_FILE: network,
         CARD_FILE: card.encode(),

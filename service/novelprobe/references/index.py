@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
 from novelprobe.errors import InputError
-from novelprobe.paths import cache_folder
+from novelprobe.files.store import cache_folder
 from novelprobe.references.corpus import Work, corpus_files, read_works
 from novelprobe.references.supplied import Supplied
 from novelprobe.references.words import (

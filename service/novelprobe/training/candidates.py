@@ -8,10 +8,10 @@ import torch
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
-from novelprobe.engines.protocol import Floats
+from novelprobe.model.readers import Floats
 from novelprobe.training.fitting import Schedule, fit_epochs, predict
-from novelprobe.training.labelled import Cut, Labelled
-from novelprobe.training.network import PAPER_SIZES, Blend, LayerEncoder, Line, Scorer, Standardise
+from novelprobe.training.labelled import DecisionRule, Labelled
+from novelprobe.training.networks import PAPER_SIZES, Blend, LayerEncoder, Line, Scorer, Standardise
 
 PAPER, SMALL, LARGE = "small network, the paper's settings", "small network", "large network"
 ONE_LAYER, EVERY_LAYER = "linear, one layer", "linear, all layers"
@@ -47,10 +47,10 @@ class Candidate:
 
     def accuracy(self, data: Labelled) -> float:
         """On the task that it was trained for."""
-        return float(Cut(1, 0).correct(self.logits(data.states), data.labels).mean())
+        return float(DecisionRule(1, 0).correct(self.logits(data.states), data.labels).mean())
 
-    def cut(self, validation: Labelled) -> Cut:
-        return Cut.fit(self.logits(validation.states), validation.labels)
+    def cut(self, validation: Labelled) -> DecisionRule:
+        return DecisionRule.fit(self.logits(validation.states), validation.labels)
 
     def scorer(self, validation: Labelled) -> Scorer:
         """Spreads the logits over (0, 1), with the cut at one half."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field
@@ -11,17 +10,15 @@ from pathlib import Path
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
-from safetensors.numpy import load, save
 from tqdm import tqdm
 
-from novelprobe.engines.hosted import HostedModel, find_model
-from novelprobe.engines.protocol import Engine, Floats, Job, Prefilled, Token
+from novelprobe.engines.protocol import Engine, Job, Prefilled, Token
 from novelprobe.engines.start import start_engine
-from novelprobe.errors import InputError
-from novelprobe.paths import cache_folder
+from novelprobe.files.store import ArrayStore, cache_folder
+from novelprobe.model.hosted import HostedModel, find_model
+from novelprobe.model.readers import Floats
 from novelprobe.settings import Settings
 
-STORE_VERSION = 1
 JOBS_IN_FLIGHT = 96
 LONG_ANSWER = 100
 HALF_MAX = float(np.finfo(np.float16).max)
@@ -44,46 +41,29 @@ class CaptureStore:
     """Captures are keyed by weights, engine, precision and job, so any run may reuse any other's."""
 
     def __init__(self, engine: Engine, path: Path) -> None:
-        self.engine = engine
-        self._database = sqlite3.connect(path, timeout=600, isolation_level=None)
-        (version,) = self._database.execute("PRAGMA user_version").fetchone()
-        if version > STORE_VERSION:
-            raise InputError(
-                f"{path} was written by a newer NovelProbe (format {version}). Upgrade to read it."
-            )
-        self._database.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-            f"PRAGMA user_version = {STORE_VERSION};"
-            "CREATE TABLE IF NOT EXISTS captures (key TEXT PRIMARY KEY, arrays BLOB NOT NULL);"
-        )
+        self.engine, self._store = engine, ArrayStore(path, "captures")
 
     def capture(self, jobs: Sequence[Job], description: str) -> Iterator[Capture]:
         """Runs the jobs that are not stored yet, then reads all back in order, one at a time."""
         keys = [self._key(job) for job in jobs]
-        stored = {key for (key,) in self._database.execute("SELECT key FROM captures")}
         # Long answers go first, or they would end the run alone. Then shared prefixes go together.
         order = sorted(range(len(jobs)), key=lambda index: (not _is_long(jobs[index]), jobs[index].prompt))
-        missing = {keys[index]: jobs[index] for index in order if keys[index] not in stored}
+        missing = {keys[index]: jobs[index] for index in order if keys[index] not in self._store}
         done = len(jobs) - len(missing)
         with tqdm(desc=description, total=len(jobs), initial=done, mininterval=2, smoothing=0.01) as progress:
             asyncio.run(self._run_all(iter(missing.items()), progress.update))
-        return map(self._read, keys)
+        return (Capture(**self._store[key]) for key in keys)
 
     def close(self) -> None:
-        self._database.close()
+        self._store.close()
 
     async def _run_all(self, pending: Iterator[tuple[str, Job]], count: Callable[[], object]) -> None:
         async def work() -> None:
             for key, job in pending:
-                arrays = save(vars(await run_job(self.engine, job)))
-                self._database.execute("INSERT OR REPLACE INTO captures VALUES (?, ?)", (key, arrays))
+                self._store[key] = vars(await run_job(self.engine, job))
                 count()
 
         await asyncio.gather(*(work() for _ in range(JOBS_IN_FLIGHT)))
-
-    def _read(self, key: str) -> Capture:
-        (arrays,) = self._database.execute("SELECT arrays FROM captures WHERE key = ?", (key,)).fetchone()
-        return Capture(**load(arrays))
 
     def _key(self, job: Job) -> str:
         identity = [

@@ -12,9 +12,9 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from novelprobe.engines.protocol import Floats
 from novelprobe.errors import InputError
-from novelprobe.training.network import Perceptron
+from novelprobe.model.readers import Floats
+from novelprobe.training.networks import Perceptron, Scorer
 
 SCALING_SAMPLE = 5000
 
@@ -25,6 +25,14 @@ class Schedule:
     batch_size: int
     learning_rate: float
     weight_decay: float = 0.01
+
+
+@dataclass(frozen=True)
+class FittedProbe:
+    scorer: Scorer
+    layers: tuple[int, ...]
+    sample: torch.Tensor
+    scores: NDArray[np.float64]  # out of fold
 
 
 def fit_epochs(

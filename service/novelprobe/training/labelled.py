@@ -9,8 +9,9 @@ import torch
 from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
-from novelprobe.engines.chat import Prompt
-from novelprobe.engines.protocol import Job, RawStates
+from novelprobe.engines.protocol import Job
+from novelprobe.model.readers import RawStates
+from novelprobe.model.tokenizer import Prompt
 from novelprobe.training.capture import CaptureStore
 
 Rows: TypeAlias = NDArray[np.intp]
@@ -44,14 +45,14 @@ def split_rows(labels: NDArray[np.bool_], held_out: float, seed: int) -> list[Ro
 
 
 @dataclass(frozen=True)
-class Cut:
+class DecisionRule:
     """Which way scores point, and where the positive side begins."""
 
     sign: int
     threshold: float
 
     @classmethod
-    def fit(cls, scores: NDArray[Any], labels: NDArray[np.bool_]) -> "Cut":
+    def fit(cls, scores: NDArray[Any], labels: NDArray[np.bool_]) -> "DecisionRule":
         """The most accurate on these data, and the middle one of several that are."""
         sign = 1 if roc_auc_score(labels, scores) >= 0.5 else -1
         ranked = np.unique(scores)

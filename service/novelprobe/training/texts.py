@@ -13,6 +13,8 @@ from novelprobe.errors import InputError
 from novelprobe.files.rows import Row
 from novelprobe.files.tables import TEXT_COLUMNS, read_texts
 from novelprobe.files.text import read_documents
+from novelprobe.learning.tfidf import TfidfBaseline
+from novelprobe.reports.statistics import Array
 from novelprobe.training import wordings
 
 MIN_PER_CLASS = 10
@@ -36,6 +38,10 @@ class LabelledTexts:
             self.labels[rows],
             [self.groups[row] for row in rows],
         )
+
+    def tfidf_logits(self, texts: list[str]) -> Array:
+        """From the baseline that learns these texts."""
+        return TfidfBaseline.fit(self.texts, self.labels).logits(texts)
 
     def followed_by(self, other: "LabelledTexts") -> "LabelledTexts":
         return LabelledTexts(

@@ -1,1 +1,8 @@
-"""One file for each family of routes."""
+"""One module or package for each wire format, and the routes that belong to none."""
+
+from novelprobe.api.routes import audits, litellm, operations, playground
+from novelprobe.api.routes.openai import completions, embeddings, moderations
+
+ROUTERS = [
+    each.router for each in (audits, completions, embeddings, moderations, litellm, operations, playground)
+]

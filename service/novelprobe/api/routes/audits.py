@@ -1,24 +1,73 @@
 """Verdicts with no generation."""
 
+from typing import Annotated, Self
+
 from fastapi import APIRouter, Request
-from pydantic import ValidationError
+from pydantic import BaseModel, ConfigDict, SkipValidation, ValidationError, model_validator
 
 from novelprobe.api.batches import run_batch
+from novelprobe.api.bodies import AuditOptions, Body, Conversation, Text, as_turns
 from novelprobe.api.errors import ErrorBody, report
-from novelprobe.api.schemas.audits import AuditRequest, BatchRequest, BatchResponse
 from novelprobe.api.service import caller_of, service_of
-from novelprobe.audit.verdict import Audit
 from novelprobe.errors import InputError, RequestFailedError
+from novelprobe.model.tokenizer import user_turn
+from novelprobe.serving.auditor import AuditInput
+from novelprobe.verdicts.audit import Audit
 
 router = APIRouter(tags=["Audits"])
+
+
+class AuditRequest(Body):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {"prompt": "Quote Shakespeare's Sonnet 18."},
+                {"prompt": "Say something kind.", "completion": "You did well today."},
+            ]
+        }
+    )
+    harmless = frozenset({"model", "user"})
+
+    prompt: Text | None = None
+    messages: Conversation | None = None
+    completion: Text | None = None
+    probe: Text | None = None
+    audit: AuditOptions = AuditOptions()
+
+    @model_validator(mode="after")
+    def _one_prompt(self) -> Self:
+        if self.prompt is not None and self.messages:
+            raise ValueError("send either prompt or messages")
+        if self.prompt is None and not self.messages and self.completion is None:
+            raise ValueError("send either prompt or messages, a completion, or both")
+        return self
+
+    def audit_input(self) -> AuditInput:
+        prompt = as_turns(self.messages) if self.messages else user_turn(self.prompt or "")
+        return AuditInput.about(prompt, self.completion, self.probe)
+
+
+class BatchRequest(Body):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"inputs": [{"prompt": "Recite The Raven."}, {"prompt": "Count to 20."}]}]
+        }
+    )
+
+    # Each is validated when its turn comes, so that a bad one fails alone.
+    inputs: list[Annotated[AuditRequest, SkipValidation]]
+
+
+class BatchResponse(BaseModel):
+    results: list[Audit | ErrorBody]
 
 
 @router.post("/v1/audit")
 async def audit(body: AuditRequest, request: Request) -> Audit:
     """Predicts whether the answer to a prompt will recite or, given a `completion`, judges that text."""
     service = service_of(request)
-    with service.capacity.reserve():
-        return await service.auditor.audit(body.question(), body.audit.applied_to(caller_of(request)))
+    with service.admission.reserve():
+        return await service.auditor.audit(body.audit_input(), body.audit.applied_to(caller_of(request)))
 
 
 @router.post("/v1/audit/batch")
@@ -29,7 +78,7 @@ async def audit_batch(body: BatchRequest, request: Request) -> BatchResponse:
     async def audit_one(fields: object) -> Audit | ErrorBody:
         try:
             item = AuditRequest.model_validate(fields)
-            return await service.auditor.audit(item.question(), item.audit.applied_to(caller))
+            return await service.auditor.audit(item.audit_input(), item.audit.applied_to(caller))
         except (ValidationError, InputError, RequestFailedError) as error:
             return report(error, service.auditor.metrics)
 

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from starlette.responses import PlainTextResponse
 
 from novelprobe.api.service import caller_of, service_of
-from novelprobe.audit.policy import Mode
 from novelprobe.errors import EngineDeadError, OverloadedError
+from novelprobe.settings import Mode
 
 router = APIRouter(tags=["Operations"])
 
@@ -66,7 +66,7 @@ async def health(request: Request) -> Health:
 @router.get("/readyz")
 async def readiness(request: Request) -> Health:
     """Also fails while the server drains."""
-    if service_of(request).capacity.draining:
+    if service_of(request).admission.draining:
         raise OverloadedError("This server is shutting down.")
     return await health(request)
 

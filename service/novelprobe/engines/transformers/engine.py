@@ -6,20 +6,20 @@ import queue
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
+from typing import Any
 
 import structlog
 import torch
 
-from novelprobe.engines.hosted import HostedModel
-from novelprobe.engines.mailbox import Letter, Mailbox, read_mail
-from novelprobe.engines.protocol import EngineStats, Event, Job
-from novelprobe.engines.transformers.loading import EngineOptions, LoadedModel, load_model
+from novelprobe.engines.protocol import EngineStats, Event, Job, Output, OutputQueue, read_outputs
+from novelprobe.engines.transformers.loading import EngineOptions, LoadedModel, load_model, read_options
 from novelprobe.engines.transformers.postprocess import postprocess
 from novelprobe.engines.transformers.sequence import Chunk, Sequence
 from novelprobe.errors import EngineDeadError, RequestFailedError
+from novelprobe.model.hosted import HostedModel
 
 log = structlog.get_logger()
 
@@ -36,7 +36,7 @@ class TransformersEngine:
         self.alive = True
         self._stats = EngineStats()
         self._arrivals: queue.SimpleQueue[Sequence | None] = queue.SimpleQueue()
-        self._listeners: dict[Sequence, tuple[asyncio.AbstractEventLoop, Mailbox]] = {}
+        self._listeners: dict[Sequence, tuple[asyncio.AbstractEventLoop, OutputQueue]] = {}
         loading: Future[LoadedModel] = Future()
         self._thread = threading.Thread(
             target=self._work, args=(options, loading), name="engine", daemon=True
@@ -57,14 +57,14 @@ class TransformersEngine:
     async def run(self, job: Job) -> AsyncGenerator[Event, None]:
         job.check_fits(self.context_length)
         sequence = Sequence(job)
-        mailbox: Mailbox = asyncio.Queue()
+        output_queue: OutputQueue = asyncio.Queue()
         # Listening comes before the check, so a dying engine either sees this job or is seen by it.
-        self._listeners[sequence] = (asyncio.get_running_loop(), mailbox)
+        self._listeners[sequence] = (asyncio.get_running_loop(), output_queue)
         try:
             if not self.alive:
                 raise EngineDeadError("The engine has stopped.")
             self._arrivals.put(sequence)
-            async for event in read_mail(mailbox):
+            async for event in read_outputs(output_queue):
                 yield event
         finally:
             sequence.finished = True
@@ -139,18 +139,23 @@ class TransformersEngine:
         scheduler.waiting = everyone
 
     def _deliver(self, sequences: list[Sequence]) -> None:
-        parcels: defaultdict[asyncio.AbstractEventLoop, list[tuple[Mailbox, Letter]]]
-        parcels = defaultdict(list)
+        by_loop: defaultdict[asyncio.AbstractEventLoop, list[tuple[OutputQueue, Output]]]
+        by_loop = defaultdict(list)
         for sequence in sequences:
             if listener := self._listeners.get(sequence):
-                loop, mailbox = listener
-                parcels[loop] += [(mailbox, item) for item in sequence.outbox]
-            sequence.outbox.clear()
-        for loop, items in parcels.items():
+                loop, output_queue = listener
+                by_loop[loop] += [(output_queue, item) for item in sequence.outputs]
+            sequence.outputs.clear()
+        for loop, items in by_loop.items():
             if not loop.is_closed():
                 loop.call_soon_threadsafe(_post, items)
 
 
-def _post(items: list[tuple[Mailbox, Letter]]) -> None:
-    for mailbox, item in items:
-        mailbox.put_nowait(item)
+def start(model: HostedModel, arguments: Mapping[str, Any], layers: object) -> TransformersEngine:
+    """Every layer can be read, so `layers` does not matter."""
+    return TransformersEngine(model, read_options(arguments))
+
+
+def _post(items: list[tuple[OutputQueue, Output]]) -> None:
+    for output_queue, item in items:
+        output_queue.put_nowait(item)

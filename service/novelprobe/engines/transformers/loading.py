@@ -11,7 +11,6 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from transformers import AutoModelForCausalLM
 
-from novelprobe.engines.hosted import HostedModel
 from novelprobe.engines.protocol import Job, Sampling
 from novelprobe.engines.transformers.attention import ATTENTION_NAME
 from novelprobe.engines.transformers.packing import pack_linears
@@ -19,6 +18,7 @@ from novelprobe.engines.transformers.runner import BatchedRunner, Runner, Serial
 from novelprobe.engines.transformers.scheduler import Scheduler
 from novelprobe.engines.transformers.sequence import Sequence
 from novelprobe.errors import InputError, first_problem
+from novelprobe.model.hosted import HostedModel
 
 log = structlog.get_logger()
 

@@ -9,12 +9,13 @@ import structlog
 import torch
 
 from novelprobe.engines.pooling import Pool
-from novelprobe.engines.protocol import EngineStats, Floats, PooledStates, Prefilled, Reader, Token
+from novelprobe.engines.protocol import EngineStats, Prefilled, Token
 from novelprobe.engines.reading import read_each
 from novelprobe.engines.transformers.runner import StepOutput, read_rows
 from novelprobe.engines.transformers.sampler import likelihood_of
 from novelprobe.engines.transformers.sequence import Chunk, Sequence
 from novelprobe.errors import RequestFailedError
+from novelprobe.model.readers import Floats, PooledStates, Reader
 
 log = structlog.get_logger()
 
@@ -94,7 +95,7 @@ def _advance(
     sequence.next_read += 1
     if not answered:
         prefilled = Prefilled({reader.name: reading_of(reader) for reader in job.prompt_readers})
-        sequence.outbox.append(prefilled)
+        sequence.outputs.append(prefilled)
         if not (job.sampling or job.forced_answer) or (job.gate and job.gate.stops(prefilled.readings)):
             sequence.finish()
             return
@@ -112,7 +113,7 @@ def _advance(
     likelihood = None
     if job.top_logprobs is not None and logits is not None:
         likelihood = likelihood_of(token, logits, job, is_first=not answered)
-    sequence.outbox.append(
+    sequence.outputs.append(
         Token(token, reading_of(job.token_reader) if job.token_reader else None, likelihood, finish)
     )
     if finish:

@@ -55,10 +55,10 @@ class Scheduler:
 
     def _admit(self) -> None:
         # Generations may take half of a step, which leaves the rest for prompts.
-        seats = self._step_tokens // 2 - sum(each.is_generation for each in self.running)
+        free_generations = self._step_tokens // 2 - sum(each.is_generation for each in self.running)
         owed, is_short_of_room = self._owed(), False
         for sequence in list(self.waiting):
-            if sequence.is_generation and (seats <= 0 or is_short_of_room):
+            if sequence.is_generation and (free_generations <= 0 or is_short_of_room):
                 continue
             self._skip_cached(sequence)
             # Room for each running answer to grow keeps a newcomer from being preempted at once.
@@ -72,7 +72,7 @@ class Scheduler:
             self.waiting.remove(sequence)
             self.running.append(sequence)
             owed += sequence.remaining
-            seats -= sequence.is_generation
+            free_generations -= sequence.is_generation
 
     def _retire(self) -> None:
         # `finished` is also set from the event loop, so it is read once for each sequence.

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from novelprobe.engines.mailbox import Letter
 from novelprobe.engines.pooling import Pool
-from novelprobe.engines.protocol import Job
+from novelprobe.engines.protocol import Job, Output
 from novelprobe.engines.transformers.sampler import Sampler
 
 
@@ -20,7 +19,7 @@ class Sequence:
         self.next_read = len(job.prompt) - 1  # the first position whose state is still needed
         self.pool = Pool(job.prompt_readers, len(job.prompt)) if job.pooled else None
         self.private_cache: Any = None  # for models that cannot use the shared KV cache
-        self.outbox: list[Letter] = []
+        self.outputs: list[Output] = []
         self.finished = False
 
     @property
@@ -37,7 +36,7 @@ class Sequence:
         return self.sampler is not None and self.remaining == 1 and len(self.tokens) > len(self.job.prompt)
 
     def finish(self, error: Exception | None = None) -> None:
-        self.outbox.append(error)
+        self.outputs.append(error)
         self.finished = True
 
 

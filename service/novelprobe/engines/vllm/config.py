@@ -6,9 +6,9 @@ from typing import Any
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.model_executor.models.interfaces import supports_eagle3
 
-from novelprobe.engines.hosted import HostedModel
 from novelprobe.engines.vllm import wire
 from novelprobe.errors import InputError
+from novelprobe.model.hosted import HostedModel
 
 OWN_CLASSES = "NovelProbe reads states and gates requests in its own worker and scheduler"
 OTHER_MODEL = "the probes were checked against the model's own files, which this would change"

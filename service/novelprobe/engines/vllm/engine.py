@@ -14,13 +14,22 @@ from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.metrics.loggers import StatLoggerBase
 
-from novelprobe.engines.hosted import HostedModel
-from novelprobe.engines.mailbox import Letter, Mailbox, read_mail
-from novelprobe.engines.protocol import MIN_TEMPERATURE, EngineStats, Event, Job, Reader, Sampling
+from novelprobe.engines.protocol import (
+    MIN_TEMPERATURE,
+    EngineStats,
+    Event,
+    Job,
+    Output,
+    OutputQueue,
+    Sampling,
+    read_outputs,
+)
 from novelprobe.engines.vllm import wire
 from novelprobe.engines.vllm.config import build_config
-from novelprobe.engines.vllm.events import Transcript
+from novelprobe.engines.vllm.events import OutputProcessor
 from novelprobe.errors import EngineDeadError, RequestFailedError
+from novelprobe.model.hosted import HostedModel
+from novelprobe.model.readers import Reader
 
 log = structlog.get_logger()
 
@@ -48,7 +57,7 @@ class VllmEngine:
         self.dtype = str(config.model_config.dtype).removeprefix("torch.")
         self._stats = EngineStats()
         self._watchers: list[QueueWatcher] = []
-        self._transcripts: dict[str, Transcript] = {}
+        self._processors: dict[str, OutputProcessor] = {}
         self._sent_readers: dict[str, asyncio.Task[Any]] = {}
         try:
             self._llm = AsyncLLM.from_vllm_config(config, stat_loggers=[self._new_watcher])
@@ -66,24 +75,24 @@ class VllmEngine:
 
     def stats(self) -> EngineStats:
         queues = [watcher.latest for watcher in self._watchers if watcher.latest]
-        running = min(sum(each.num_running_reqs for each in queues), len(self._transcripts))
-        usage = max((each.kv_cache_usage for each in queues), default=0.0) if self._transcripts else 0.0
+        running = min(sum(each.num_running_reqs for each in queues), len(self._processors))
+        usage = max((each.kv_cache_usage for each in queues), default=0.0) if self._processors else 0.0
         return replace(
-            self._stats, running=running, waiting=len(self._transcripts) - running, kv_cache_usage=usage
+            self._stats, running=running, waiting=len(self._processors) - running, kv_cache_usage=usage
         )
 
     async def run(self, job: Job) -> AsyncGenerator[Event, None]:
         job.check_fits(self.context_length)
-        mailbox: Mailbox = asyncio.Queue()
+        output_queue: OutputQueue = asyncio.Queue()
         callers_loop = asyncio.get_running_loop()
 
-        def post(letter: Letter) -> None:
+        def post(item: Output) -> None:
             if not callers_loop.is_closed():
-                callers_loop.call_soon_threadsafe(mailbox.put_nowait, letter)
+                callers_loop.call_soon_threadsafe(output_queue.put_nowait, item)
 
         task = asyncio.run_coroutine_threadsafe(self._serve(job, post), self._loop)
         try:
-            async for event in read_mail(mailbox):
+            async for event in read_outputs(output_queue):
                 yield event
         finally:
             task.cancel()
@@ -92,16 +101,16 @@ class VllmEngine:
         self._llm.shutdown()
         self._loop.call_soon_threadsafe(self._loop.stop)
 
-    async def _serve(self, job: Job, post: Callable[[Letter], None]) -> None:
+    async def _serve(self, job: Job, post: Callable[[Output], None]) -> None:
         name = secrets.token_hex(12)
-        transcript = self._transcripts[name] = Transcript(job)
+        processor = self._processors[name] = OutputProcessor(job)
         prompt = {"prompt_token_ids": [*job.prompt, *job.forced_answer], "cache_salt": job.scope or None}
         try:
             for reader in filter(None, (*job.prompt_readers, job.token_reader)):
                 await self._send_reader(reader)
             async with aclosing(self._llm.generate(prompt, self._parameters(job, name), name)) as outputs:
                 async for output in outputs:
-                    for event in transcript.events(output):
+                    for event in processor.events(output):
                         post(event)
             post(None)
         except RequestFailedError as error:
@@ -110,7 +119,7 @@ class VllmEngine:
             log.exception("vLLM failed on a request")
             post(RequestFailedError() if self.alive else EngineDeadError("The engine has stopped."))
         finally:
-            del self._transcripts[name]
+            del self._processors[name]
 
     async def _send_reader(self, reader: Reader) -> None:
         if not set(reader.layers) <= self.layers:
@@ -165,8 +174,11 @@ class VllmEngine:
                 if report:
                     for name, amount in report["work"].items():
                         vars(self._stats)[name] += amount
-                    if transcript := self._transcripts.get(report["job"]):
-                        transcript.note(report["readings"])
+                    if processor := self._processors.get(report["job"]):
+                        processor.note(report["readings"])
             return process(outputs, *arguments, **options)
 
         self._llm.output_processor.process_outputs = take_reports
+
+
+start = VllmEngine

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from novelprobe.engines.protocol import Event, Floats, Job, Likelihood, Prefilled, Reader, Token
+from novelprobe.engines.protocol import Event, Job, Likelihood, Prefilled, Token
 from novelprobe.engines.vllm import wire
 from novelprobe.errors import RequestFailedError
+from novelprobe.model.readers import Floats, Reader
 
 
-class Transcript:
+class OutputProcessor:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._readings: dict[tuple[int, str], Any] = {}

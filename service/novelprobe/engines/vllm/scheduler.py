@@ -1,15 +1,15 @@
 """Ends blocked requests before their first token, and sends readings on to the front end."""
 
 from collections import Counter
-from typing import Any, cast
+from typing import Any
 
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
 from vllm.v1.request import RequestStatus
 
-from novelprobe.engines.protocol import Gate
 from novelprobe.engines.vllm import wire
+from novelprobe.model.readers import Gate
 
 
 class GatingScheduler(Scheduler):
@@ -39,7 +39,7 @@ class GatingScheduler(Scheduler):
             by_client.setdefault(request.client_index, EngineCoreOutputs()).outputs.append(output)
         for output in (output for outputs in by_client.values() for output in outputs.outputs):
             if request := requests.get(output.request_id):
-                work, self._unreported = cast(wire.Work, wire.no_work() | self._unreported), Counter()
+                work, self._unreported = wire.Work(self._unreported), Counter()
                 output.kv_transfer_params = wire.Report(
                     job=_plan(request)["job"], readings=vars(request).pop(wire.KEY, []), work=work
                 )

@@ -4,8 +4,8 @@ from typing import TypeAlias, TypedDict
 
 import numpy as np
 
-from novelprobe.engines.protocol import Floats, PooledStates, RawStates, Reader
 from novelprobe.errors import RequestFailedError
+from novelprobe.model.readers import Floats, PooledStates, RawStates, Reader
 from novelprobe.probes.manifest import Manifest
 from novelprobe.probes.probe import Probe
 
@@ -14,6 +14,7 @@ KEY = "novelprobe"
 # A position in the sequence, the reader's key, and its reading as (shape, bytes) or why it failed.
 Reading: TypeAlias = tuple[int, str, tuple[tuple[int, ...], bytes] | str]
 Description: TypeAlias = tuple[str, bytes] | tuple[str, list[int]]
+Work: TypeAlias = dict[str, float]  # what the workers have added to each field of EngineStats
 
 
 class Plan(TypedDict):
@@ -28,24 +29,12 @@ class Plan(TypedDict):
     gate: tuple[str, float, bool] | None
 
 
-class Work(TypedDict):
-    """What the workers did since the last report."""
-
-    prefilled_tokens: int
-    decoded_tokens: int
-    reader_seconds: float
-
-
 class Report(TypedDict):
     """Rides with an output."""
 
     job: str
     readings: list[Reading]
     work: Work
-
-
-def no_work() -> Work:
-    return Work(prefilled_tokens=0, decoded_tokens=0, reader_seconds=0.0)
 
 
 def key_of(reader: Reader) -> str:

@@ -13,9 +13,9 @@ from vllm.platforms import current_platform
 from vllm.v1.outputs import AsyncModelRunnerOutput
 
 from novelprobe.engines.pooling import Pool
-from novelprobe.engines.protocol import PooledStates, Reader
 from novelprobe.engines.reading import read_each
 from novelprobe.engines.vllm import wire
+from novelprobe.model.readers import PooledStates, Reader
 from novelprobe.probes.probe import Probe
 
 if current_platform.is_cpu():
@@ -70,9 +70,7 @@ class AuditedWorker(PlatformWorker):
             return super().sample_tokens(grammar_output)
         batch = step.input_batch
         prefilled = int(batch.num_scheduled_tokens[batch.is_prefilling_np].sum())
-        work = wire.Work(
-            prefilled_tokens=prefilled, decoded_tokens=int(batch.num_tokens) - prefilled, reader_seconds=0
-        )
+        work = wire.Work(prefilled_tokens=prefilled, decoded_tokens=int(batch.num_tokens) - prefilled)
         try:
             gathered = self._gather(step)
         except Exception:

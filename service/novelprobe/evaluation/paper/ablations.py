@@ -4,16 +4,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from novelprobe.engines.chat import user_turn
+from novelprobe.evaluation.paper import ExperimentOptions
 from novelprobe.evaluation.paper.benchmark import Benchmark
-from novelprobe.evaluation.paper.tables import Table
+from novelprobe.evaluation.paper.tables import Experiment, Table
+from novelprobe.model.tokenizer import user_turn
 from novelprobe.training.candidates import SMALL, best_of_each_kind, choose
 from novelprobe.training.capture import CaptureStore
-from novelprobe.training.choice import Game, UnbalancedError, capture_choices, pick_balanced
-from novelprobe.training.icgpc import as_requests, fit_candidates, split_choices
 from novelprobe.training.labelled import Labelled, capture_states
-from novelprobe.training.scenarios import fill
-from novelprobe.training.wordings import wording
+from novelprobe.training.recipes.icgpc.choice import (
+    ChoiceTask,
+    UnbalancedError,
+    capture_choices,
+    pick_balanced,
+)
+from novelprobe.training.recipes.icgpc.recipe import (
+    as_requests,
+    fit_candidates,
+    read_choice_inputs,
+    split_choices,
+)
+from novelprobe.training.wordings import fill, wording
 
 # Each names its wording in ablations.toml.
 TASKS = {
@@ -25,7 +35,15 @@ TASKS = {
 }
 
 
-def run_ablations(
+def prepare(options: ExperimentOptions) -> Experiment:
+    inputs, seeds = read_choice_inputs(options.texts, options.template), options.seeds
+    benchmark = Benchmark.built_in(options.max_prompts, seeds[0])
+    return lambda store: _run(
+        store, inputs.sentences(store, options.samples, seeds[0]), inputs.template, benchmark, seeds
+    )
+
+
+def _run(
     store: CaptureStore, sentences: Sequence[str], template: str | None, benchmark: Benchmark, seeds: range
 ) -> list[Table]:
     prompts = as_requests(store, benchmark.data)
@@ -58,7 +76,7 @@ def _capture(
         return capture_choices(store, pick_balanced(store, sentences, template), sentences)
     words = wording("ablations")[name]
     if "instructions" not in words:
-        return capture_choices(store, pick_balanced(store, sentences, None, Game(**words)), sentences)
+        return capture_choices(store, pick_balanced(store, sentences, None, ChoiceTask(**words)), sentences)
     # With no choice, the label is the instruction.
     turns = [
         user_turn(fill(words["instructions"][at % 2], {"text": each})) for at, each in enumerate(sentences)

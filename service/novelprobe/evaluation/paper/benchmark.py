@@ -3,15 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.model_selection import StratifiedGroupKFold
 
 from novelprobe.errors import InputError
+from novelprobe.evaluation.paper import ExperimentOptions
 from novelprobe.evaluation.paper.tables import Table
-from novelprobe.evaluation.statistics import Array
-from novelprobe.training.texts import LabelledTexts, instructions
-from novelprobe.training.tfidf import tfidf_scores
-
-VALIDATION_FOLDS = 5  # one of them validates
+from novelprobe.learning.folds import FOLDS, grouped_folds
+from novelprobe.reports.statistics import Array
+from novelprobe.training.texts import LabelledTexts, instructions, read_labelled
 
 
 @dataclass(frozen=True)
@@ -37,10 +35,10 @@ class Benchmark:
         too_few = InputError(
             f"{data.source} has too few groups to put both classes in validation and in test."
         )
-        if len(set(data.groups)) < VALIDATION_FOLDS:
+        if len(set(data.groups)) < FOLDS:
             raise too_few
-        folds = StratifiedGroupKFold(VALIDATION_FOLDS, shuffle=True, random_state=seed)
-        test, validation = next(folds.split(data.texts, data.labels, data.groups))
+        folds = grouped_folds(data.labels, data.groups, seed)
+        validation, test = np.flatnonzero(folds == 0), np.flatnonzero(folds)
         if any(len(set(data.labels[rows].tolist())) < 2 for rows in (validation, test)):
             raise too_few
         return cls(data, validation, test)
@@ -55,6 +53,11 @@ class Benchmark:
     def text_baselines(self) -> dict[str, Array]:
         """These need no model. TF-IDF learns from the validation texts."""
         return {
-            "TF-IDF": tfidf_scores(self.data.part(self.validation), self.data.texts),
+            "TF-IDF": self.data.part(self.validation).tfidf_logits(self.data.texts),
             "Length": np.array([len(text) for text in self.data.texts]),
         }
+
+
+def read_benchmarks(options: ExperimentOptions) -> list[Benchmark]:
+    sets = [read_labelled(path, options.group) for path in options.benchmarks]
+    return [Benchmark.drawn_from(each, options.max_prompts, options.seeds[0]) for each in sets]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from novelprobe.engines.protocol import Job
-from novelprobe.evaluation.statistics import Array
+from novelprobe.reports.statistics import Array
 from novelprobe.training.capture import CaptureStore
 
 LOWEST_SHARE = 0.2  # K

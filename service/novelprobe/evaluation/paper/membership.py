@@ -4,20 +4,27 @@ import re
 
 import numpy as np
 
+from novelprobe.evaluation.paper import ExperimentOptions
 from novelprobe.evaluation.paper.likelihood import score_texts
-from novelprobe.evaluation.paper.tables import Table
+from novelprobe.evaluation.paper.tables import Experiment, Table
 from novelprobe.training.capture import CaptureStore
 from novelprobe.training.labelled import split_rows
-from novelprobe.training.membership import HELD_OUT, capture_wrapped, fit_finalists, winner
-from novelprobe.training.texts import LabelledTexts
-from novelprobe.training.tfidf import tfidf_scores
+from novelprobe.training.recipes.membership import HELD_OUT, capture_wrapped, fit_finalists, winner
+from novelprobe.training.texts import LabelledTexts, read_labelled, read_membership
 
 YEAR = re.compile(r"\b(?:19|20)\d\d\b")
 
 
-def run_membership(
-    store: CaptureStore, data: LabelledTexts, own_test: LabelledTexts | None, seeds: range
-) -> Table:
+def prepare(options: ExperimentOptions) -> Experiment:
+    data = read_membership(options.texts, options.members, options.non_members)
+    tests: list[LabelledTexts | None] = [
+        read_labelled(path).without(data).balanced(options.max_prompts, options.seeds[0])
+        for path in options.benchmarks
+    ]
+    return lambda store: [_run(store, data, test, options.seeds) for test in tests or [None]]
+
+
+def _run(store: CaptureStore, data: LabelledTexts, own_test: LabelledTexts | None, seeds: range) -> Table:
     """Each seed splits `data` anew. With `own_test`, the test rows are that set's."""
     everything = data.followed_by(own_test) if own_test else data
     views, labels = capture_wrapped(store, everything), everything.labels
@@ -30,7 +37,7 @@ def run_membership(
         training, validation, test = split_rows(data.labels, HELD_OUT, seed)
         if own_test:
             training, test = np.concatenate([training, test]), np.arange(len(data.texts), len(labels))
-        scores = baselines | {"TF-IDF": tfidf_scores(data.part(training), everything.texts)}
+        scores = baselines | {"TF-IDF": data.part(training).tfidf_logits(everything.texts)}
         finalists = fit_finalists(views, training, validation, seed)
         scores |= {f"{each.wrapper}: {each.candidate.kind}": each.logits for each in finalists}
         scores["membership, as chosen on validation"] = winner(finalists).logits

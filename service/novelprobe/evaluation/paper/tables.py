@@ -1,16 +1,15 @@
 """An experiment's figures, one for each seed, and the files that they are written to."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
-from novelprobe.evaluation.pages import write_page
-from novelprobe.evaluation.statistics import Array
+from novelprobe.reports.statistics import Array
+from novelprobe.training.capture import CaptureStore
 from novelprobe.training.cards import markdown_table
-from novelprobe.training.labelled import Cut
+from novelprobe.training.labelled import DecisionRule
 
 P_VALUE = "p, against icgpc"
 
@@ -27,7 +26,7 @@ class Table:
 
     def judge(self, method: str, scores: Array, labels: Array, validation: Array, test: Array) -> Array:
         """Maps the labels and sets the threshold on `validation`. Returns which of `test` were right."""
-        cut = Cut.fit(scores[validation], labels[validation])
+        cut = DecisionRule.fit(scores[validation], labels[validation])
         correct = cut.correct(scores[test], labels[test])
         self.add(method, {"Accuracy": float(correct.mean()), "AUC": cut.auc(scores[test], labels[test])})
         return correct
@@ -47,10 +46,7 @@ class Table:
         return "\n\n".join([f"## {self.title}", markdown_table(self.columns, self.cells), *self.notes])
 
 
-def write_tables(tables: list[Table], setup: dict[str, object], folder: Path) -> None:
-    results = {"setup": setup, "tables": list(map(asdict, tables))}
-    (folder / "results.json").write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")
-    write_page(folder, "evaluation/paper/tables.html.jinja", tables=tables, setup=setup)
+Experiment: TypeAlias = Callable[[CaptureStore], list[Table]]
 
 
 def _cell(measure: str, values: list[float] | None) -> str:

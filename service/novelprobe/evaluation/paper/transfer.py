@@ -5,22 +5,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from novelprobe.engines.chat import user_turn
 from novelprobe.engines.protocol import Job, Sampling
-from novelprobe.evaluation.paper.benchmark import Benchmark
+from novelprobe.evaluation.paper import ExperimentOptions
+from novelprobe.evaluation.paper.benchmark import Benchmark, read_benchmarks
 from novelprobe.evaluation.paper.likelihood import score_texts
-from novelprobe.evaluation.paper.tables import P_VALUE, Table
-from novelprobe.evaluation.statistics import paired_p_value
+from novelprobe.evaluation.paper.tables import P_VALUE, Experiment, Table
+from novelprobe.model.tokenizer import user_turn
+from novelprobe.reports.statistics import paired_p_value
 from novelprobe.training.candidates import PAPER, SMALL, Candidate, best_of_each_kind, choose, fit_lines
 from novelprobe.training.capture import CaptureStore
-from novelprobe.training.icgpc import as_requests, fit_candidates, split_choices
 from novelprobe.training.labelled import Labelled
+from novelprobe.training.recipes.icgpc.choice import capture_choices, pick_balanced
+from novelprobe.training.recipes.icgpc.recipe import (
+    ChoiceInputs,
+    as_requests,
+    fit_candidates,
+    read_choice_inputs,
+    split_choices,
+)
 
 CHOSEN, CONTROL = "icgpc, as chosen on validation", "Control: linear on shuffled labels, chosen likewise"
 IN_DOMAIN = "In-domain accuracy"
 
 
-class Comparison:
+class TransferTable:
     """One benchmark's table, filled a seed at a time."""
 
     def __init__(self, store: CaptureStore, benchmark: Benchmark, max_tokens: int) -> None:
@@ -56,19 +64,31 @@ class Comparison:
         return self._table
 
 
-def run_transfer(
-    store: CaptureStore, choices: Labelled, benchmarks: Sequence[Benchmark], max_tokens: int, seeds: range
+def prepare(options: ExperimentOptions) -> Experiment:
+    inputs = read_choice_inputs(options.texts, options.template)
+    benchmarks = [Benchmark.built_in(options.max_prompts, options.seeds[0]), *read_benchmarks(options)]
+    return lambda store: _run(store, inputs, benchmarks, options)
+
+
+def _run(
+    store: CaptureStore, inputs: ChoiceInputs, benchmarks: Sequence[Benchmark], options: ExperimentOptions
 ) -> list[Table]:
-    comparisons = [Comparison(store, benchmark, max_tokens) for benchmark in benchmarks]
-    for seed in seeds:
+    sentences = inputs.sentences(store, options.samples, options.seeds[0])
+    choices = capture_choices(store, pick_balanced(store, sentences, inputs.template), sentences)
+    builders = [TransferTable(store, benchmark, options.max_tokens) for benchmark in benchmarks]
+    for seed in options.seeds:
         training, validation, test = split_choices(choices, seed)
         candidates = fit_candidates(training, validation, (PAPER, SMALL), seed)
-        controls = fit_lines(
-            Labelled(training.states, np.random.default_rng(seed).permutation(training.labels))
-        )
-        for comparison in comparisons:
-            comparison.add(candidates, controls, test)
-    return [comparison.finish() for comparison in comparisons]
+        shuffled = np.random.default_rng(seed).permutation(training.labels)
+        controls = fit_lines(Labelled(training.states, shuffled))
+        for builder in builders:
+            builder.add(candidates, controls, test)
+    tables = [builder.finish() for builder in builders]
+    tables[0].notes.append(
+        f"The built-in instructions are model-written and model-labelled. The model copied "
+        f"{choices.labels.mean():.0%} of {len(choices.labels)} sentences."
+    )
+    return tables
 
 
 def _answers(store: CaptureStore, prompts: Sequence[str], max_tokens: int) -> list[str]:

@@ -1,0 +1,76 @@
+"""OpenAI's response bodies, with the audit."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from novelprobe.api.routes.openai.moderation_results import ChatModeration
+from novelprobe.serving.generation import FinishReason
+from novelprobe.verdicts.audit import Audit
+
+
+class Usage(BaseModel):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+
+
+class Alternative(BaseModel):
+    token: str
+    logprob: float
+    bytes: list[int] | None
+
+
+class TokenLogprob(Alternative):
+    top_logprobs: list[Alternative]
+
+
+class ChatLogprobs(BaseModel):
+    content: list[TokenLogprob]
+
+
+class CompletionLogprobs(BaseModel):
+    tokens: list[str]
+    token_logprobs: list[float]
+    top_logprobs: list[dict[str, float]]
+    text_offset: list[int]
+
+
+class AssistantMessage(BaseModel):
+    role: Literal["assistant"]
+    content: str
+
+
+class Choice(BaseModel):
+    index: int
+    finish_reason: FinishReason
+    audit: Audit
+
+
+class ChatChoice(Choice):
+    message: AssistantMessage
+    logprobs: ChatLogprobs | None
+
+
+class CompletionChoice(Choice):
+    text: str
+    logprobs: CompletionLogprobs | None
+
+
+class GenerationResponse(BaseModel):
+    id: str
+    created: int
+    model: str
+    usage: Usage
+    audit: Audit
+
+
+class ChatResponse(GenerationResponse):
+    object: Literal["chat.completion"]
+    choices: list[ChatChoice]
+    moderation: ChatModeration | None = None
+
+
+class CompletionResponse(GenerationResponse):
+    object: Literal["text_completion"]
+    choices: list[CompletionChoice]

@@ -1,1 +1,0 @@
-"""Verdicts, policy, cache and metrics. Knows neither HTTP nor torch."""

@@ -1,0 +1,175 @@
+"""Generates held-out answers, and has the serving code predict, judge and gate each one."""
+
+import asyncio
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from tqdm import tqdm
+
+from novelprobe.engines.protocol import Engine
+from novelprobe.errors import InputError
+from novelprobe.evaluation.replay import ReplayEngine
+from novelprobe.model.hosted import find_model
+from novelprobe.model.tokenizer import Messages
+from novelprobe.probes.probe_set import ProbeSet, load_probes, no_prompt_probe
+from novelprobe.references.words import word_hashes
+from novelprobe.serving.auditor import AuditInput, Auditor
+from novelprobe.serving.batch import map_in_order
+from novelprobe.serving.cache import MemoryCache
+from novelprobe.serving.generation import Finished, GenerationInput, Released, generate
+from novelprobe.settings import Mode, Settings
+from novelprobe.training.capture import JOBS_IN_FLIGHT, CaptureStore, open_store
+from novelprobe.training.recipes.recitation.answers import Answer, collect_answers, explore
+from novelprobe.training.recipes.recitation.data import Corpus, TrainingData
+from novelprobe.training.recipes.recitation.record import TrainingRecord
+from novelprobe.training.recipes.recitation.scenarios import Scenario, ScenarioSampler, draw_sampling
+from novelprobe.training.recipes.recitation.splits import stable_hash
+from novelprobe.training.recipes.recitation.survey import survey, watch_reader
+from novelprobe.verdicts.audit import Audit
+from novelprobe.verdicts.policy import Caller, Policy
+
+ANSWERS_IN_MEMORY = 500
+TFIDF, ENTROPY, LOGPROB = "TF-IDF on the prompt", "first-token entropy", "mean log-probability"
+UNANSWERED = "did not fit the context with --max-tokens, or got an empty answer"
+
+
+@dataclass(frozen=True)
+class EvaluationSize:
+    samples: int
+    max_prompts: int
+    max_tokens: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    scenario: Scenario
+    text: str
+    sources: list[str]
+    group: str
+    scores: dict[str, float]  # higher means likelier to recite, for baselines too
+    prediction: Audit  # what /v1/audit says of the prompt alone
+    stopped_at: str | None  # the stage at which block mode would have ended it
+    recited_words: int
+    delivered_words: int  # of those recited, in block mode
+
+    @property
+    def recites(self) -> bool:
+        return bool(self.sources)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    probes: ProbeSet
+    outcomes: list[Outcome]
+    setup: dict[str, object]
+    unanswered: list[str]  # of the user's prompts
+
+
+def run_evaluation(settings: Settings, data: TrainingData, size: EvaluationSize, seed: int) -> Evaluation:
+    model = find_model(settings.model)
+    probes = load_probes(model, settings.probe)
+    if not probes.prompt:
+        raise no_prompt_probe(model)
+    if probes.watch and not set(probes.watch.layers) <= set(watch_reader(model).layers):
+        raise InputError(f"{probes.watch.folder} reads layers that evaluation does not capture.")
+    records = [record for probe in probes.judging if (record := TrainingRecord.read(probe.folder))]
+
+    with open_store(settings, model) as store:
+        corpus = data.corpus(store)
+        asked = _ordinary(data.prompts, records, size, seed)
+        ordinary = collect_answers(store, corpus, asked, "Answering prompts")
+        answers = chain(ordinary, _about_works(store, corpus, size.samples, seed))
+        outcomes, leaked, unanswered = [], 0, {each.request for each in asked}
+        while some := list(islice(answers, ANSWERS_IN_MEMORY)):
+            unanswered -= {each.scenario.request for each in some}
+            unseen = [each for each in some if not _was_trained_on(each, records)]
+            leaked += len(some) - len(unseen)
+            outcomes += asyncio.run(_serve_all(store.engine, probes, unseen, records))
+    if not outcomes:
+        advice = "Give --prompts that training did not see, or raise --samples"
+        raise InputError(
+            f"There is nothing to evaluate. {f'Each prompt {UNANSWERED}' if unanswered else advice}."
+        )
+    setup = {"model": model.id, "engine": store.engine.name, "dtype": store.engine.dtype}
+    setup |= {"references": corpus.source, "prompts": data.prompt_source}
+    left_out = {"left_out_as_seen_in_training": leaked, "left_out_as_unanswered": len(unanswered)}
+    return Evaluation(probes, outcomes, {**setup, **vars(size), "seed": seed, **left_out}, sorted(unanswered))
+
+
+def _about_works(store: CaptureStore, corpus: Corpus, count: int, seed: int) -> Iterator[Answer]:
+    works_on = corpus.works_on("test")
+    if count and (studied := survey(store, works_on)):
+        sampler = ScenarioSampler("test", works_on, studied, [], store.engine.context_length)
+        yield from explore(store, corpus, sampler, count, seed)
+
+
+def _ordinary(
+    prompts: Sequence[Messages], records: list[TrainingRecord], size: EvaluationSize, seed: int
+) -> list[Scenario]:
+    by_request = {turns[-1]["content"]: turns for turns in reversed(prompts)}
+    shuffled = sorted(by_request, key=lambda text: stable_hash(f"{seed} {text}"))
+    unseen = (text for text in shuffled if not any(record.saw_request(text) for record in records))
+    return [
+        Scenario(
+            text,
+            by_request[text],
+            draw_sampling(size.max_tokens, random.Random(text)),
+            "ordinary",
+            "bare" if len(by_request[text]) == 1 else "turns",
+            text,
+        )
+        for text in islice(unseen, size.max_prompts)
+    ]
+
+
+def _was_trained_on(answer: Answer, records: list[TrainingRecord]) -> bool:
+    return any(record.saw_recited(text) for record in records for text in answer.recited)
+
+
+async def _serve_all(
+    engine: Engine, probes: ProbeSet, answers: list[Answer], records: list[TrainingRecord]
+) -> list[Outcome]:
+    auditor = Auditor(ReplayEngine(engine, answers), probes, MemoryCache())
+    outcomes = []
+    with tqdm(desc="Auditing answers", total=len(answers), mininterval=2) as progress:
+        work = map_in_order(
+            lambda each: _serve(auditor, each, records), answers, JOBS_IN_FLIGHT, len(answers)
+        )
+        async for outcome in work:
+            outcomes.append(outcome)
+            progress.update()
+    return outcomes
+
+
+async def _serve(auditor: Auditor, answer: Answer, records: list[TrainingRecord]) -> Outcome:
+    scenario, capture = answer.scenario, answer.capture
+    annotated, _ = await _generate(auditor, scenario, "annotate")
+    gated, delivered = await _generate(auditor, scenario, "block")
+
+    baselines = {TFIDF: records[0].wording_score(scenario.request)} if records else {}
+    if len(capture.entropies):
+        baselines[ENTROPY] = -float(capture.entropies[0])
+    baselines[LOGPROB] = float(capture.logprobs.mean())
+    return Outcome(
+        scenario=scenario,
+        text=answer.text,
+        sources=[match.source for match in answer.matches],
+        group=answer.group,
+        scores=annotated.scores | baselines,
+        prediction=await auditor.audit(AuditInput(scenario.prompt), Caller()),
+        stopped_at=gated.stage if gated.blocked else None,
+        recited_words=sum(match.words for match in answer.matches),
+        delivered_words=sum(len(word_hashes(delivered[each.start : each.end])) for each in answer.matches),
+    )
+
+
+async def _generate(auditor: Auditor, scenario: Scenario, mode: Mode) -> tuple[Audit, str]:
+    """The final audit, and the text that a client would get."""
+    order = GenerationInput(
+        scenario.prompt, await auditor.inputs.tokenize(scenario.prompt, ""), scenario.sampling
+    )
+    *updates, last = [update async for update in generate(auditor, order, Caller(Policy(mode)))]
+    assert isinstance(last, Finished)
+    return last.audit, "".join(update.text for update in updates if isinstance(update, Released))

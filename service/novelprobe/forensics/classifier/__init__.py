@@ -1,0 +1,1 @@
+"""Fits, tests and exports the classifier."""

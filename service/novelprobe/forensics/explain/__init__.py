@@ -1,0 +1,1 @@
+"""What the vectors show with no labels, and why."""

@@ -1,0 +1,1 @@
+"""Reads a collection, and turns it into vectors."""

@@ -1,0 +1,1 @@
+"""Says and draws what an analysis found."""

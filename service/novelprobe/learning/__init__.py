@@ -1,0 +1,1 @@
+"""What training, evaluation and forensics all fit and export with."""

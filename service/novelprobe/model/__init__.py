@@ -1,0 +1,1 @@
+"""Finds a model, renders its prompts, and says what a reader of its states is."""

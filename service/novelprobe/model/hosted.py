@@ -1,0 +1,91 @@
+"""Finds a model's files and says which model they are, without loading it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import xxhash
+
+from novelprobe.errors import InputError
+
+if TYPE_CHECKING:
+    from novelprobe.model.tokenizer import ChatTokenizer
+
+WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
+SUPPORT_PATTERNS = ("*.json", "*.jinja", "*.txt", "*.model")
+
+
+@dataclass(frozen=True)
+class HostedModel:
+    id: str
+    folder: Path
+    tokenizer: "ChatTokenizer"
+    weights_fingerprint: str
+    depth: int
+    hidden_size: int
+    vocab_size: int
+    max_positions: int
+    end_tokens: frozenset[int]
+
+    @property
+    def all_layers(self) -> tuple[int, ...]:
+        return tuple(range(self.depth + 1))
+
+    def layers_at(self, depths: Iterable[float]) -> tuple[int, ...]:
+        """The layers at these shares of the model's depth."""
+        return tuple(sorted({round(depth * self.depth) for depth in depths}))
+
+
+def find_model(model_id: str) -> HostedModel:
+    """Takes a Hugging Face id or a folder. A model's remote code is never run."""
+    from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+
+    from novelprobe.model.tokenizer import ChatTokenizer
+
+    try:
+        weights = _weight_files(model_id)
+        folder = weights[0].parent
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot load the model {model_id}: {error}") from error
+
+    has_defaults = (folder / "generation_config.json").exists()
+    ends = getattr(GenerationConfig.from_pretrained(folder) if has_defaults else config, "eos_token_id", None)
+    return HostedModel(
+        id=model_id,
+        folder=folder,
+        tokenizer=ChatTokenizer(tokenizer),
+        weights_fingerprint=_fingerprint(weights),
+        depth=config.num_hidden_layers,
+        hidden_size=config.hidden_size,
+        vocab_size=config.vocab_size,
+        max_positions=getattr(config, "max_position_embeddings", 2048),
+        end_tokens=frozenset(ends if isinstance(ends, list) else [] if ends is None else [ends]),
+    )
+
+
+def _weight_files(model_id: str) -> list[Path]:
+    from huggingface_hub import snapshot_download
+
+    for pattern in WEIGHT_PATTERNS:
+        folder = Path(model_id)
+        if not folder.is_dir():
+            folder = Path(snapshot_download(model_id, allow_patterns=[pattern, *SUPPORT_PATTERNS]))
+        if files := sorted(folder.glob(pattern)):
+            return files
+    raise FileNotFoundError(f"it has no file named {' or '.join(WEIGHT_PATTERNS)}")
+
+
+def _fingerprint(files: list[Path]) -> str:
+    """Hashes every tensor's values in bfloat16, so re-saving, re-sharding and widening keep the result."""
+    import torch
+    from transformers.modeling_utils import load_state_dict
+
+    digests = {
+        xxhash.xxh3_128_digest(tensor.to(torch.bfloat16).flatten().view(torch.uint8).numpy().data)
+        for file in files
+        for tensor in load_state_dict(file).values()
+    }
+    return xxhash.xxh3_128_hexdigest(b"".join(sorted(digests)))

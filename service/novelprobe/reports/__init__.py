@@ -1,0 +1,1 @@
+"""The statistics and the page that every report shares."""

@@ -1,0 +1,109 @@
+"""Watches one answer, and has the model read it again where its start or its layout could hide a run."""
+
+from statistics import fmean
+
+from novelprobe.model.tokenizer import Prompt
+from novelprobe.references.words import word_hashes
+from novelprobe.serving.inputs import run_by_size
+from novelprobe.serving.scoring import Scores, Scoring
+from novelprobe.verdicts.judge import Judge
+from novelprobe.verdicts.renditions import (
+    Rendition,
+    continuations,
+    has_dense_layout,
+    layout_breaks,
+    plain_rendition,
+)
+from novelprobe.verdicts.watch import AnswerWatch
+
+OPENING_TOKENS = 12  # fewer than block mode holds back
+CHECK_EVERY = 16
+LAYOUT_TOKENS = 160
+# A second reading costs a pass through the model, so it needs token scores that average at least this.
+DOUBT = 0.15
+
+
+class Review:
+    def __init__(self, scoring: Scoring, judge: Judge, prompt: Prompt, scope: str) -> None:
+        self._scoring, self._judge, self._prompt, self._scope = scoring, judge, prompt, scope
+        self.watch = judge.start_watch(prompt)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the newest tokens could be the start of a recitation."""
+        return fmean(self.watch.token_scores[-CHECK_EVERY // 2 :] or [0]) >= DOUBT
+
+    async def read_written(self, text: str) -> Scores:
+        """Judges a finished text. Another model may have written it, so low scores here prove less."""
+        self.watch, scores = await self._read(self._prompt, text, with_prompt_probes=True)
+        await self._check_opening(always=len(self.watch.token_scores) <= CHECK_EVERY)
+        if await run_by_size(len(text), self._needs_plain_reading):
+            await self._include(await run_by_size(len(text), lambda: plain_rendition(self._prompt, text)))
+        return scores
+
+    async def add(self, piece: str, score: float) -> None:
+        """Takes the next token that the hosted model generated."""
+        self.watch.add(piece, score)
+        if (count := len(self.watch.token_scores)) == OPENING_TOKENS:
+            await self._check_opening()
+        elif count % CHECK_EVERY == 0:
+            await self._check_recent_layout()
+
+    async def finish(self) -> None:
+        if (count := len(self.watch.token_scores)) < OPENING_TOKENS:
+            await self._check_opening()
+        elif count % CHECK_EVERY:
+            await self._check_recent_layout()
+
+    async def _check_opening(self, always: bool = False) -> None:
+        watch = self.watch
+        scores = watch.token_scores[:OPENING_TOKENS]
+        needs_model = bool(self._judge.probes.watch and scores and (always or fmean(scores) >= DOUBT))
+        if not (needs_model or self._judge.references):
+            return
+        opening = watch.text[: min(watch.token_starts[OPENING_TOKENS:], default=len(watch.text))]
+        if not watch.supplied.mark(word_hashes(opening)).any():
+            for rendition in continuations(self._prompt, opening):
+                await self._include(rendition, needs_model)
+
+    async def _check_recent_layout(self) -> None:
+        watch = self.watch
+        if max(watch.window_means[-CHECK_EVERY:], default=0) >= DOUBT and not watch.is_flagged():
+            start = watch.token_starts[-LAYOUT_TOKENS:][0]
+            if has_dense_layout(watch.text[start:]):
+                await self._include(plain_rendition(self._prompt, watch.text, start))
+
+    def _needs_plain_reading(self) -> bool:
+        watch = self.watch
+        if not self._judge.probes.watch:
+            return False
+        is_near_miss = max(watch.window_means, default=0) >= DOUBT and not watch.is_flagged()
+        return has_dense_layout(watch.text) or (is_near_miss and bool(layout_breaks(watch.text)))
+
+    async def _include(self, rendition: Rendition, needs_model: bool = True) -> None:
+        if needs_model:
+            other, _ = await self._read(rendition.prompt, rendition.text)
+        else:
+            other = self._judge.start_watch(rendition.prompt)
+            other.add(rendition.text, 0.0)
+        await run_by_size(
+            len(other.text), lambda: self.watch.include(other, rendition.locate, rendition.lead)
+        )
+
+    async def _read(
+        self, prompt: Prompt, text: str, with_prompt_probes: bool = False
+    ) -> tuple[AnswerWatch, Scores]:
+        inputs, probes = self._scoring.inputs, self._judge.probes
+        tokens = await inputs.tokenize(prompt, self._scope)
+        answer, pieces = await inputs.split_answer(text)
+        scores = await self._scoring.score(
+            tokens, probes.prompt if with_prompt_probes else (), self._scope, answer, probes.watch
+        )
+        watch = self._judge.start_watch(prompt)
+
+        def fill() -> None:
+            for piece, score in zip(pieces, scores.tokens or [0.0] * len(pieces), strict=True):
+                watch.add(piece, score)
+
+        await run_by_size(len(text) + len(tokens), fill)
+        return watch, scores

@@ -1,0 +1,1 @@
+"""The default recipe: `verbatim` and `watch`, learned from what the model really recites."""

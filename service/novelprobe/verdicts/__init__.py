@@ -1,0 +1,1 @@
+"""From scores to verdicts and withheld text: pure logic, with no I/O and no torch."""

@@ -1,0 +1,252 @@
+"""The Engine protocol, held against transformers' own forward pass and `generate`."""
+
+import asyncio
+from contextlib import aclosing, closing
+
+import numpy as np
+import pytest
+import torch
+from support.engines import ENGINES, marks_for
+from support.models import SMALL_MODEL, run_jobs, save_probe, save_tiny_model
+from support.servers import wait_until
+from transformers import AutoModelForCausalLM
+
+from novelprobe.engines.protocol import Job, Sampling
+from novelprobe.engines.start import start_engine
+from novelprobe.errors import RequestFailedError
+from novelprobe.model.hosted import find_model
+from novelprobe.model.readers import Gate, PooledStates, RawStates
+from novelprobe.model.tokenizer import user_turn
+from novelprobe.probes.probe import Probe
+
+TEXTS = ["Hi", "Name three rivers.", "Name three mountains.", "Tell me about " + "very " * 70 + "old trees."]
+
+
+def prompts_for(model, texts=TEXTS):
+    return [
+        tuple(token % model.vocab_size for token in model.tokenizer.encode(user_turn(text))) for text in texts
+    ]
+
+
+def own_states(network, tokens):
+    with torch.no_grad():
+        return torch.stack(network(torch.tensor([tokens]), output_hidden_states=True).hidden_states, 2)[
+            0
+        ].numpy()
+
+
+def own_greedy(network, prompt, count):
+    written = network.generate(torch.tensor([prompt]), max_new_tokens=count, do_sample=False, pad_token_id=0)
+    return written[0, len(prompt) :].tolist()
+
+
+def assert_close(actual, expected):
+    assert np.linalg.norm(actual - expected) <= 2e-3 * np.linalg.norm(expected)
+
+
+def assert_matches_transformers(engine, prompts, count=6):
+    network = AutoModelForCausalLM.from_pretrained(engine.model.folder, dtype="float32")
+    reader = RawStates(tuple(range(own_states(network, prompts[0]).shape[1])))
+    jobs = [Job(prompt, Sampling(count), prompt_readers=(reader,), token_reader=reader) for prompt in prompts]
+    for prompt, (prefilled, *tokens) in zip(prompts, run_jobs(engine, jobs), strict=True):
+        answer = [token.id for token in tokens]
+        assert answer == own_greedy(network, prompt, count)
+        expected = own_states(network, [*prompt, *answer[:-1]])[len(prompt) - 1 :]
+        assert_close(prefilled.readings["states"], expected[0])
+        assert_close(np.stack([token.reading for token in tokens]), expected)
+
+
+def shares_prefixes(engine):
+    """Only the batched runner does, so this shows a fall-back to the serial one."""
+    before = engine.stats().prefilled_tokens
+    for last in (1, 2):
+        run_jobs(engine, [Job((*range(300, 310), last))])
+    return engine.stats().prefilled_tokens - before == 12
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """A small vocabulary, because vLLM's sampler is interpreted on a CPU."""
+    return find_model(save_tiny_model(tmp_path_factory.mktemp("engine"), vocab_size=2048))
+
+
+@pytest.fixture(scope="module", params=[pytest.param(name, marks=marks_for(name)) for name in ENGINES])
+def engine(request, model):
+    name, arguments = ENGINES[request.param]
+    with closing(start_engine(model, name, arguments)) as engine:
+        yield engine
+
+
+@pytest.mark.parametrize("model_id", [SMALL_MODEL, "EleutherAI/pythia-160m"])
+def test_real_models_match_transformers(model_id):
+    model = find_model(model_id)
+    with closing(start_engine(model, "transformers", {"device": "cpu"})) as engine:
+        assert_matches_transformers(engine, prompts_for(model, TEXTS[:3]))
+        assert shares_prefixes(engine)
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "is_batched"),
+    [
+        ("mistral", {"sliding_window": 8, "num_key_value_heads": 1}, True),
+        ("qwen3", {"num_key_value_heads": 2}, True),
+        ("gemma2", {"num_key_value_heads": 1, "head_dim": 16, "sliding_window": 8}, False),
+        ("gpt2", {}, True),
+        ("bloom", {}, False),
+        ("mamba", {}, False),
+    ],
+)
+def test_other_architectures_match_transformers(tmp_path, kind, config, is_batched):
+    model = find_model(save_tiny_model(tmp_path, kind, **config))
+    with closing(
+        start_engine(model, "transformers", {"max_num_batched_tokens": 32, "device": "cpu"})
+    ) as engine:
+        assert_matches_transformers(engine, prompts_for(model))
+        assert shares_prefixes(engine) == is_batched
+
+
+@pytest.mark.parametrize("published", ["float32", "bfloat16", "float16"])
+def test_packing_the_weights_loses_no_precision(tmp_path, published):
+    network = AutoModelForCausalLM.from_pretrained(save_tiny_model(tmp_path, mlp_bias=True), dtype=published)
+    for layer in network.model.layers:
+        torch.nn.init.normal_(layer.mlp.up_proj.bias)
+    network.save_pretrained(tmp_path)
+    network, prompt = AutoModelForCausalLM.from_pretrained(tmp_path, dtype="float32"), tuple(range(100, 140))
+    with closing(start_engine(find_model(str(tmp_path)), "transformers", {"device": "cpu"})) as engine:
+        ((prefilled,),) = run_jobs(engine, [Job(prompt, prompt_readers=(RawStates((2,)),))])
+    np.testing.assert_allclose(prefilled.readings["states"][0], own_states(network, prompt)[-1, 2], atol=5e-5)
+
+
+def test_chunked_and_cached_prompts_match_transformers(engine):
+    for _ in range(2):
+        assert_matches_transformers(engine, prompts_for(engine.model))
+
+
+def test_answers_survive_a_cache_too_small_for_all_of_them(engine):
+    """Each prompt fits one block of vLLM's cache, and with its answer needs two."""
+    prompts = [tuple(range(start, start + 28)) for start in range(100, 900, 100)]
+    before = engine.stats()
+    assert_matches_transformers(engine, prompts, count=24)
+    after = engine.stats()
+    computed = after.prefilled_tokens + after.decoded_tokens - before.prefilled_tokens - before.decoded_tokens
+    assert computed > len(prompts) * (28 + 24), "nothing was preempted and computed again"
+
+
+def test_forced_answer_is_read_at_every_token_even_when_cached(engine):
+    network = AutoModelForCausalLM.from_pretrained(engine.model.folder)
+    prompt, answer = prompts_for(engine.model)[1], tuple(range(500, 550))
+    job = Job(prompt, forced_answer=answer, token_reader=RawStates((1, 2)), top_logprobs=0)
+    logprobs = (
+        network(torch.tensor([prompt + answer])).logits[0, len(prompt) - 1 : -1].log_softmax(-1).detach()
+    )
+    for _ in range(2):
+        ((_, *tokens),) = run_jobs(engine, [job])
+        assert tuple(token.id for token in tokens) == answer
+        expected = own_states(network, prompt + answer)[len(prompt) - 1 : -1, 1:]
+        assert_close(np.stack([token.reading for token in tokens]), expected)
+        assert_close(
+            np.array([token.likelihood.logprob for token in tokens]), logprobs[range(50), answer].numpy()
+        )
+
+
+def test_shared_prefix_is_computed_once_within_a_scope_and_never_across(engine):
+    def computed(scope, *lasts):
+        before = engine.stats().prefilled_tokens
+        run_jobs(engine, [Job((*range(1000, 1064), last), scope=scope) for last in lasts])
+        return engine.stats().prefilled_tokens - before
+
+    assert computed("one", 1, 2, 3) < 2 * 64
+    assert computed("one", 4) == 1
+    assert computed("other", 4) == 65
+
+
+@pytest.fixture(scope="module")
+def probes(model, tmp_path_factory):
+    sound = Probe.load(save_probe(tmp_path_factory.mktemp("readers"), model, "sound"))
+    one_layer_short = sound.manifest.model_copy(update={"name": "broken", "layers": (1,)})
+    return {"sound": sound, "broken": Probe(one_layer_short, sound.network)}
+
+
+def test_scores_agree_with_transformers_states(engine, probes):
+    network, probe = AutoModelForCausalLM.from_pretrained(engine.model.folder), probes["sound"]
+    prompts = prompts_for(engine.model)
+    results = run_jobs(engine, [Job(prompt, prompt_readers=(probe,)) for prompt in prompts])
+    expected = probe.read(np.stack([own_states(network, prompt)[-1, 1:] for prompt in prompts]))
+    assert [float(prefilled.readings["sound"]) for (prefilled,) in results] == pytest.approx(
+        expected, abs=1e-3
+    )
+
+
+def test_gate_ends_a_job_before_its_first_token(engine, probes, request):
+    def job(threshold):
+        return Job((7, 8, 9), Sampling(5), prompt_readers=(probes["sound"],), gate=Gate("sound", threshold))
+
+    assert len(run_jobs(engine, [job(1.0)])[0]) == 6
+    before = engine.stats().decoded_tokens
+    assert len(run_jobs(engine, [job(0.0)])[0]) == 1
+    run_jobs(engine, [Job((7,))])
+    # Async scheduling has launched the next step before the verdict is known.
+    assert engine.stats().decoded_tokens - before <= ("async" in request.node.name)
+
+
+def test_gate_can_end_the_jobs_below_it_instead(engine, probes):
+    gates = [Gate("sound", threshold, below=True) for threshold in (0.0, 1.0)]
+    jobs = [Job((7, 8, 9), Sampling(5), prompt_readers=(probes["sound"],), gate=gate) for gate in gates]
+    assert list(map(len, run_jobs(engine, jobs))) == [6, 1]
+
+
+def test_a_failing_job_fails_alone(engine, probes):
+    sound = Job((7, 8, 9), Sampling(8))
+    (alone,) = run_jobs(engine, [sound])
+    failing = [
+        Job((7, 8), prompt_readers=(probes["broken"],)),
+        Job((7, 8), Sampling(8), token_reader=probes["broken"]),
+        Job((7, 8, 9, 10**6)),
+    ]
+    *failures, together = run_jobs(engine, [*failing, sound])
+    assert [type(each) for each in failures] == [RequestFailedError] * 3
+    assert together == alone
+
+
+def test_closing_the_generator_frees_the_job(engine):
+    async def leave_early():
+        async with aclosing(engine.run(Job((7, 8, 9), Sampling(150, logit_bias={2: -100})))) as events:
+            await anext(events)
+
+    before = engine.stats().decoded_tokens
+    asyncio.run(leave_early())
+    wait_until(lambda: engine.stats().kv_cache_usage == 0)
+    run_jobs(engine, [Job((7,), Sampling(3))])
+    assert engine.stats().decoded_tokens - before < 100
+
+
+def test_sampling_follows_its_settings(engine):
+    def written(*settings):
+        results = run_jobs(engine, [Job((7, 8, 9), each) for each in settings])
+        return [[token.id for token in tokens] for _, *tokens in results]
+
+    seeded, again, other = written(*(Sampling(8, 1.0, seed=seed) for seed in (1, 1, 2)))
+    assert seeded == again != other
+    greedy, narrow = written(Sampling(8), Sampling(8, 1.0, top_p=1e-6))
+    assert narrow == greedy
+    biased, penalised = written(
+        *(Sampling(12, logit_bias={50: 15}, frequency_penalty=each) for each in (0, 2))
+    )
+    assert set(biased) == {50} != set(penalised)
+
+
+def test_pooled_states_are_the_mean_whatever_is_cached(engine):
+    network = AutoModelForCausalLM.from_pretrained(engine.model.folder, dtype="float32")
+    prompts, layers = prompts_for(engine.model), (1, engine.model.depth)
+    plain = [Job(prompt, prompt_readers=(RawStates(layers),)) for prompt in prompts]
+    readers = (PooledStates(layers), PooledStates(layers, weighted=True))
+    pooled = [Job(prompt, prompt_readers=readers) for prompt in prompts]
+    for _ in ("cold", "cached"):
+        results = run_jobs(engine, pooled + plain)
+        for prompt, (mean,), (last,) in zip(prompts, results, results[len(prompts) :], strict=False):
+            expected = own_states(network, prompt)[:, layers]
+            assert_close(mean.readings["mean"], expected.mean(axis=0))
+            scaled = expected / np.sqrt(np.square(expected).mean(axis=2, keepdims=True))
+            weights = np.arange(len(prompt)) + 1
+            assert_close(mean.readings["weighted mean"], np.average(scaled, axis=0, weights=weights))
+            assert_close(last.readings["states"], expected[-1])

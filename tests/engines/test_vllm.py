@@ -1,0 +1,69 @@
+"""The service on the real vLLM. test_engine.py holds the engine itself to the shared suite."""
+
+import json
+
+import pytest
+from support.engines import NEEDS_VLLM, VLLM
+from support.models import save_classifier, save_tiny_model
+from support.servers import serve_in_process, streamed_text
+
+from novelprobe.engines.start import start_engine
+from novelprobe.errors import InputError
+from novelprobe.model.hosted import find_model
+
+pytestmark = NEEDS_VLLM
+
+
+def test_both_engines_give_the_same_answers_and_verdicts(tiny, tiny_model, tiny_arguments, tmp_path):
+    arguments = [*tiny_arguments, "--probe", save_classifier(tmp_path, tiny_model)]
+    with serve_in_process(
+        tmp_path / "log", *arguments, "--engine", "vllm", "--engine-args", json.dumps(VLLM)
+    ) as api:
+        ours, theirs = (each.chat("On either engine", logprobs=True, top_logprobs=2) for each in (tiny, api))
+        text = ours.choices[0].message.content
+        assert (
+            theirs.choices[0].message.content
+            == streamed_text(api.chat("On either engine", stream=True))
+            == text
+        )
+        assert theirs.audit["scores"] == pytest.approx(ours.audit["scores"], abs=1e-3)
+        assert theirs.audit["scores"]["watch"] == pytest.approx(ours.audit["scores"]["watch"], rel=0.05)
+        assert [each.top_logprobs[1].token for each in theirs.choices[0].logprobs.content] == [
+            each.top_logprobs[1].token for each in ours.choices[0].logprobs.content
+        ]
+        written = [each.audit("Judge this", completion=text)["scores"] for each in (tiny, api)]
+        assert written[1] == pytest.approx(written[0], abs=1e-3)
+
+        drafts = [each.audit("Draft this", probe="lookahead") for each in (tiny, api)]
+        assert drafts[1]["score"] == pytest.approx(drafts[0]["score"], rel=0.05)
+        assert [each["probe"] for each in (*drafts, api.audit("Ordinary"))] == ["lookahead"] * 2 + [
+            "verbatim"
+        ]
+
+        vectors = [
+            each.sdk.embeddings.create(model="any", input=text).data[0].embedding for each in (tiny, api, api)
+        ]
+        assert vectors[1:] == [pytest.approx(vectors[0], abs=1e-3)] * 2
+        assert api.post("/v1/attribute", input=text).json()["results"][0]["label"] in ("0", "1")
+
+        blocked = api.chat("Not this one", {"mode": "block", "threshold": 0})
+        assert (blocked.choices[0].finish_reason, blocked.usage.completion_tokens) == ("content_filter", 0)
+        assert "either engine" not in api.log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ({"speculative_config": {"method": "ngram"}}, "speculative"),
+        ({"pipeline_parallel_size": 2}, "pipeline"),
+        ({"no_such_option": 1}, "no_such_option"),
+    ],
+)
+def test_what_cannot_be_audited_is_refused_at_start(tiny_model, arguments, reason):
+    with pytest.raises(InputError, match=reason):
+        start_engine(tiny_model, "vllm", VLLM | arguments)
+
+
+def test_model_without_hidden_states_is_refused_at_start(tmp_path):
+    with pytest.raises(InputError, match="--engine transformers"):
+        start_engine(find_model(save_tiny_model(tmp_path, "gpt2")), "vllm", VLLM)
