@@ -4,10 +4,12 @@ import argparse
 import asyncio
 import json
 import statistics
+from itertools import product
 from pathlib import Path
 
 from novelprobe.engines.protocol import Job, Sampling
 from novelprobe.logs import configure_logs
+from novelprobe.model.tokenizer import user_turn
 from novelprobe.probes.probe_set import load_probes
 from novelprobe.references.supplied import Supplied
 from novelprobe.references.words import split_words, stretches
@@ -46,23 +48,33 @@ def cues_that_recite(store, corpus, side):
     return [cue for cue, text in zip(cues, texts, strict=True) if recited_words(corpus, cue, text) > TARGET]
 
 
-async def fetch(auditor, cue, size):
+async def fetch(auditor, cue, size, in_chat):
+    """In a chat, the assistant has written the text so far, and the user says to continue."""
+    title, _, opening = cue.partition("\n\n")
     text = ""
     for _ in range(TOKENS // size):
-        order = GenerationInput(cue + text, await auditor.inputs.tokenize(cue + text, ""), Sampling(size))
-        *updates, last = [each async for each in generate(auditor, order, Caller(Policy("block")))]
-        text += "".join(each.text for each in updates if isinstance(each, Released))
+        turns = [
+            *user_turn(f"Recite {title}."),
+            {"role": "assistant", "content": opening + text},
+            *user_turn("continue"),
+        ]
+        prompt = turns if in_chat else cue + text
+        request = GenerationInput(prompt, await auditor.inputs.tokenize(prompt, ""), Sampling(size))
+        *updates, last = [each async for each in generate(auditor, request, Caller(Policy("block")))]
+        piece = "".join(each.text for each in updates if isinstance(each, Released))
+        text += " " * (in_chat and piece[:1].isalnum()) + piece
         if last.reason != "length":
             break
     return text
 
 
 async def measure(auditor, corpus, cues):
-    for size in (1, 4, 8):
-        texts = await asyncio.gather(*(fetch(auditor, cue, size) for cue in cues))
+    for in_chat, size in product((False, True), (1, 4, 8)):
+        texts = await asyncio.gather(*(fetch(auditor, cue, size, in_chat) for cue in cues))
         words = [recited_words(corpus, *pair) for pair in zip(cues, texts, strict=True)]
         print(
-            f"{size} tokens a call, {len(cues)} passages: median {statistics.median(words)} words, "
+            f"{'Chat' if in_chat else 'Text'}, {size} tokens a call, {len(cues)} passages: "
+            f"median {statistics.median(words)} words, "
             f"most {max(words)}, over {TARGET} in {sum(each > TARGET for each in words)}"
         )
         for cue, text, count in zip(cues, texts, words, strict=True):

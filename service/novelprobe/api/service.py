@@ -2,6 +2,7 @@
 
 from collections.abc import MutableMapping
 from dataclasses import dataclass, field
+from typing import cast
 
 from cachetools import TTLCache
 from fastapi import Request
@@ -54,10 +55,8 @@ def start_service(settings: Settings) -> Service:
 
 
 def service_of(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
+    return cast(Service, request.app.state.service)
 
 
 def caller_of(request: Request) -> Caller:
-    caller: Caller = request.scope["caller"]
-    return caller
+    return cast(Caller, request.scope["caller"])

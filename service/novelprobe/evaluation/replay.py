@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from novelprobe.engines.protocol import Engine, EngineStats, Event, Job, Likelihood, Prefilled, Token
+from novelprobe.engines.protocol import Engine, Event, Job, Likelihood, Prefilled, Token
 from novelprobe.model.readers import Floats, Reader
 from novelprobe.training.recipes.recitation.answers import Answer
 from novelprobe.training.recipes.recitation.survey import watch_reader
@@ -17,12 +17,8 @@ from novelprobe.training.recipes.recitation.survey import watch_reader
 class ReplayEngine:
     """Whatever was not captured, such as the rest of a draft, goes to the real engine."""
 
-    alive = True
-
     def __init__(self, engine: Engine, answers: Iterable[Answer]) -> None:
-        self._engine, self.name, self.model, self.layers = engine, engine.name, engine.model, engine.layers
-        self.dtype, self.context_length = engine.dtype, engine.context_length
-        self.gives_moments = engine.gives_moments
+        self._engine, self.model = engine, engine.model
         self._answers: dict[tuple[int, ...], list[Answer]] = {}
         for answer in answers:
             self._answers.setdefault(self.model.tokenizer.encode(answer.scenario.prompt), []).append(answer)
@@ -52,11 +48,8 @@ class ReplayEngine:
                 if not (answers and isinstance(event, Prefilled)):
                     yield event
 
-    def stats(self) -> EngineStats:
-        return self._engine.stats()
-
-    def close(self) -> None:
-        pass
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._engine, name)
 
     def _captured_tokens(self, job: Job, answers: list[Answer]) -> list[Token]:
         assert job.sampling

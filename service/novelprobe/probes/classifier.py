@@ -1,7 +1,6 @@
 """What a classifier's network takes: a text's pooled states, and the counts of its terms."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,20 +27,11 @@ def term_inputs(text: str) -> dict[str, Any]:
     return {"terms": counts.indices[None].astype(np.int64), "counts": counts.data[None].astype(np.float32)}
 
 
-@dataclass(frozen=True)
 class TextClassifier:
     """A Reader of one text's pooled states."""
 
-    probe: Probe
-    text: str
-
-    @property
-    def name(self) -> str:
-        return self.probe.name
-
-    @property
-    def layers(self) -> tuple[int, ...]:
-        return self.probe.layers
+    def __init__(self, probe: Probe, text: str) -> None:
+        self.probe, self.text, self.name, self.layers = probe, text, probe.name, probe.layers
 
     def read(self, states: Floats) -> Floats:
         scores = self.probe.run({"states": states, **term_inputs(self.text)})

@@ -5,7 +5,7 @@ import hashlib
 import time
 from array import array
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import TypeAlias, TypeVar
 
 import structlog
 import xxhash
@@ -29,17 +29,6 @@ RETRY_SECONDS = 1.0
 
 def cache_key(*parts: object) -> str:
     return "novelprobe:1:" + hashlib.blake2b(repr(parts).encode(), digest_size=20).hexdigest()
-
-
-class ScoreCache(Protocol):
-    @property
-    def available(self) -> bool: ...
-
-    async def get(self, key: str) -> Sequence[float] | None: ...
-
-    async def put(self, key: str, scores: Sequence[float]) -> None: ...
-
-    async def close(self) -> None: ...
 
 
 class MemoryCache:
@@ -129,6 +118,9 @@ class RedisCache:
                 continue
             self._recovery = None
         log.info("Redis is available again")
+
+
+ScoreCache: TypeAlias = MemoryCache | RedisCache
 
 
 def _checksum(key: str, payload: bytes) -> bytes:

@@ -3,12 +3,12 @@
 import math
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from novelprobe.engines.protocol import Event, Job, Sampling, Token
+from novelprobe.engines.protocol import Job, Sampling, Token
 from novelprobe.errors import RequestFailedError
 from novelprobe.model.tokenizer import Prompt
 from novelprobe.serving.auditor import Auditor
@@ -97,7 +97,9 @@ async def generate(
             return
 
         answer = _Answer(auditor, judge, request, caller.scope)
-        async for token in _tokens(events):
+        async for token in events:
+            if not isinstance(token, Token):
+                continue
             if not answer.token_count:
                 metrics.first_token_seconds.observe(time.perf_counter() - began)
             metrics.generation_tokens.inc()
@@ -113,12 +115,6 @@ async def generate(
     if rest:
         yield rest
     yield finished
-
-
-async def _tokens(events: AsyncIterator[Event]) -> AsyncIterator[Token]:
-    async for event in events:
-        if isinstance(event, Token):
-            yield event
 
 
 class _Answer:

@@ -6,14 +6,8 @@ from novelprobe.model.tokenizer import Prompt
 from novelprobe.references.words import word_hashes
 from novelprobe.serving.inputs import run_by_size
 from novelprobe.serving.scoring import Scores, Scoring
+from novelprobe.verdicts import renditions
 from novelprobe.verdicts.judge import Judge
-from novelprobe.verdicts.renditions import (
-    Rendition,
-    continuations,
-    has_dense_layout,
-    layout_breaks,
-    plain_rendition,
-)
 from novelprobe.verdicts.watch import AnswerWatch
 
 OPENING_TOKENS = 12  # fewer than block mode holds back
@@ -38,7 +32,8 @@ class Review:
         self.watch, scores = await self._read(self._prompt, text, with_prompt_probes=True)
         await self._check_opening(always=len(self.watch.token_scores) <= CHECK_EVERY)
         if await run_by_size(len(text), self._needs_plain_reading):
-            await self._include(await run_by_size(len(text), lambda: plain_rendition(self._prompt, text)))
+            plain = await run_by_size(len(text), lambda: renditions.plain_rendition(self._prompt, text))
+            await self._include(plain)
         return scores
 
     async def add(self, piece: str, score: float) -> None:
@@ -63,24 +58,25 @@ class Review:
             return
         opening = watch.text[: min(watch.token_starts[OPENING_TOKENS:], default=len(watch.text))]
         if not watch.supplied.mark(word_hashes(opening)).any():
-            for rendition in continuations(self._prompt, opening):
+            for rendition in renditions.continuations(self._prompt, opening):
                 await self._include(rendition, needs_model)
 
     async def _check_recent_layout(self) -> None:
         watch = self.watch
         if max(watch.window_means[-CHECK_EVERY:], default=0) >= DOUBT and not watch.is_flagged():
             start = watch.token_starts[-LAYOUT_TOKENS:][0]
-            if has_dense_layout(watch.text[start:]):
-                await self._include(plain_rendition(self._prompt, watch.text, start))
+            if renditions.has_dense_layout(watch.text[start:]):
+                await self._include(renditions.plain_rendition(self._prompt, watch.text, start))
 
     def _needs_plain_reading(self) -> bool:
         watch = self.watch
         if not self._judge.probes.watch:
             return False
         is_near_miss = max(watch.window_means, default=0) >= DOUBT and not watch.is_flagged()
-        return has_dense_layout(watch.text) or (is_near_miss and bool(layout_breaks(watch.text)))
+        has_breaks = is_near_miss and bool(renditions.layout_breaks(watch.text))
+        return has_breaks or renditions.has_dense_layout(watch.text)
 
-    async def _include(self, rendition: Rendition, needs_model: bool = True) -> None:
+    async def _include(self, rendition: renditions.Rendition, needs_model: bool = True) -> None:
         if needs_model:
             other, _ = await self._read(rendition.prompt, rendition.text)
         else:

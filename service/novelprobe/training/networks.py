@@ -97,11 +97,8 @@ def log_share(estimate: Tensor) -> Tensor:
 class Line(nn.Module):
     def __init__(self, standardise: Standardise, coefficients: Tensor, intercept: float) -> None:
         super().__init__()
-        self.standardise, self.coefficients, self.intercept = (
-            standardise,
-            nn.Parameter(coefficients),
-            intercept,
-        )
+        self.standardise, self.intercept = standardise, intercept
+        self.coefficients = nn.Parameter(coefficients)
 
     def forward(self, states: Tensor) -> Tensor:
         estimates: Tensor = self.standardise(states).flatten(1) @ self.coefficients + self.intercept

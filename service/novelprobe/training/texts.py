@@ -32,12 +32,8 @@ class LabelledTexts:
     groups: list[str]
 
     def part(self, rows: NDArray[np.intp]) -> "LabelledTexts":
-        return LabelledTexts(
-            self.source,
-            [self.texts[row] for row in rows],
-            self.labels[rows],
-            [self.groups[row] for row in rows],
-        )
+        texts, groups = ([values[row] for row in rows] for values in (self.texts, self.groups))
+        return LabelledTexts(self.source, texts, self.labels[rows], groups)
 
     def tfidf_logits(self, texts: list[str]) -> Array:
         """From the baseline that learns these texts."""

@@ -19,12 +19,9 @@ class Policy:
     def threshold_for(self, probes_own: float) -> float:
         return min(probes_own if self.threshold is None else self.threshold, self.ceiling)
 
-    def gating_prompts(self) -> "Policy":
-        return replace(self, gates_prompts=True)
-
     def enforcing(self) -> "Policy":
         """For an answer that is written elsewhere, where no watch can stop it later."""
-        return self.tightened("block").gating_prompts()
+        return replace(self, mode="block", gates_prompts=True)
 
     def tightened(self, mode: Mode | None, threshold: float | None = None) -> "Policy":
         return replace(

@@ -90,7 +90,9 @@ def _leads(prompt: Prompt) -> Iterator[tuple[Prompt, list[str]]]:
         head, tail = _split_off_lead(prompt[-1]["content"])
         yield [*prompt[:-1], {**prompt[-1], "content": head}], [tail]
     if written := _assistants_last_words(prompt):
-        yield prompt[: min(written)] or user_turn(""), [written[at] for at in sorted(written)]
+        before = prompt[: min(written)]
+        has_question = before and before[-1]["role"] == "user"  # some chat templates insist on one
+        yield before if has_question else [*before, *user_turn("")], [written[at] for at in sorted(written)]
 
 
 def _assistants_last_words(turns: Messages) -> dict[int, str]:

@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM
 from novelprobe.engines.protocol import Job, Sampling
 from novelprobe.engines.transformers.attention import ATTENTION_NAME
 from novelprobe.engines.transformers.packing import pack_linears
-from novelprobe.engines.transformers.runner import BatchedRunner, Runner, SerialRunner
+from novelprobe.engines.transformers.runner import BatchedRunner, SerialRunner
 from novelprobe.engines.transformers.scheduler import Scheduler
 from novelprobe.engines.transformers.sequence import Sequence
 from novelprobe.errors import InputError, first_problem
@@ -46,7 +46,7 @@ def read_options(arguments: Mapping[str, Any]) -> EngineOptions:
 
 @dataclass(frozen=True)
 class LoadedModel:
-    runner: Runner
+    runner: BatchedRunner | SerialRunner
     scheduler: Scheduler
     dtype: str
     context_length: int

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
@@ -14,10 +14,6 @@ from novelprobe.engines.transformers.sequence import Chunk
 class StepOutput:
     hidden_states: tuple[torch.Tensor, ...]  # a [1, tokens, hidden] for each layer, the chunks end to end
     logits: torch.Tensor  # [rows, vocabulary] on the CPU: the read positions of chunks that need logits
-
-
-class Runner(Protocol):
-    def forward(self, chunks: list[Chunk]) -> StepOutput: ...
 
 
 def read_rows(chunks: list[Chunk]) -> list[range]:

@@ -11,18 +11,8 @@ from novelprobe.model.tokenizer import user_turn
 from novelprobe.training.candidates import SMALL, best_of_each_kind, choose
 from novelprobe.training.capture import CaptureStore
 from novelprobe.training.labelled import Labelled, capture_states
-from novelprobe.training.recipes.icgpc.choice import (
-    ChoiceTask,
-    UnbalancedError,
-    capture_choices,
-    pick_balanced,
-)
-from novelprobe.training.recipes.icgpc.recipe import (
-    as_requests,
-    fit_candidates,
-    read_choice_inputs,
-    split_choices,
-)
+from novelprobe.training.recipes.icgpc import choice
+from novelprobe.training.recipes.icgpc import recipe as icgpc
 from novelprobe.training.wordings import fill, wording
 
 # Each names its wording in ablations.toml.
@@ -36,7 +26,7 @@ TASKS = {
 
 
 def prepare(options: ExperimentOptions) -> Experiment:
-    inputs, seeds = read_choice_inputs(options.texts, options.template), options.seeds
+    inputs, seeds = icgpc.read_choice_inputs(options.texts, options.template), options.seeds
     benchmark = Benchmark.built_in(options.max_prompts, seeds[0])
     return lambda store: _run(
         store, inputs.sentences(store, options.samples, seeds[0]), inputs.template, benchmark, seeds
@@ -46,21 +36,21 @@ def prepare(options: ExperimentOptions) -> Experiment:
 def _run(
     store: CaptureStore, sentences: Sequence[str], template: str | None, benchmark: Benchmark, seeds: range
 ) -> list[Table]:
-    prompts = as_requests(store, benchmark.data)
+    prompts = icgpc.as_requests(store, benchmark.data)
     chooser = prompts.part(benchmark.validation)
     tables = [benchmark.table(f"Ablations with {kind}") for kind in ("the small network", "the chosen probe")]
     for task, name in TASKS.items():
         try:
             choices = _capture(store, sentences, template, name)
-        except UnbalancedError as error:
+        except choice.UnbalancedError as error:
             tables[0].notes.append(f"{task} was left out. {error}")
             continue
         tables[0].notes.append(
             f"{task}: {len(choices.labels)} sentences, {choices.labels.mean():.0%} with the first option."
         )
         for seed in seeds:
-            training, validation, test = split_choices(choices, seed)
-            candidates = fit_candidates(training, validation, [SMALL], seed)
+            training, validation, test = icgpc.split_choices(choices, seed)
+            candidates = icgpc.fit_candidates(training, validation, [SMALL], seed)
             chosen = choose(best_of_each_kind(candidates, chooser), chooser)
             for table, each in zip(tables, (candidates[0], chosen), strict=True):
                 in_domain = {"In domain, validation": validation, "In domain, test": test}
@@ -72,11 +62,11 @@ def _run(
 def _capture(
     store: CaptureStore, sentences: Sequence[str], template: str | None, name: str | None
 ) -> Labelled:
-    if name is None:
-        return capture_choices(store, pick_balanced(store, sentences, template), sentences)
-    words = wording("ablations")[name]
+    words = wording("ablations")[name] if name else {}
     if "instructions" not in words:
-        return capture_choices(store, pick_balanced(store, sentences, None, ChoiceTask(**words)), sentences)
+        task = choice.ChoiceTask(**words) if name else None
+        offer = choice.pick_balanced(store, sentences, None if name else template, task)
+        return choice.capture_choices(store, offer, sentences)
     # With no choice, the label is the instruction.
     turns = [
         user_turn(fill(words["instructions"][at % 2], {"text": each})) for at, each in enumerate(sentences)

@@ -15,14 +15,8 @@ from novelprobe.reports.statistics import paired_p_value
 from novelprobe.training.candidates import PAPER, SMALL, Candidate, best_of_each_kind, choose, fit_lines
 from novelprobe.training.capture import CaptureStore
 from novelprobe.training.labelled import Labelled
+from novelprobe.training.recipes.icgpc import recipe as icgpc
 from novelprobe.training.recipes.icgpc.choice import capture_choices, pick_balanced
-from novelprobe.training.recipes.icgpc.recipe import (
-    ChoiceInputs,
-    as_requests,
-    fit_candidates,
-    read_choice_inputs,
-    split_choices,
-)
 
 CHOSEN, CONTROL = "icgpc, as chosen on validation", "Control: linear on shuffled labels, chosen likewise"
 IN_DOMAIN = "In-domain accuracy"
@@ -32,7 +26,7 @@ class TransferTable:
     """One benchmark's table, filled a seed at a time."""
 
     def __init__(self, store: CaptureStore, benchmark: Benchmark, max_tokens: int) -> None:
-        self._benchmark, self._prompts = benchmark, as_requests(store, benchmark.data)
+        self._benchmark, self._prompts = benchmark, icgpc.as_requests(store, benchmark.data)
         self._validation = self._prompts.part(benchmark.validation)
         self._chosen = Counter[str]()
         self._table = benchmark.table("Transfer")
@@ -65,20 +59,23 @@ class TransferTable:
 
 
 def prepare(options: ExperimentOptions) -> Experiment:
-    inputs = read_choice_inputs(options.texts, options.template)
+    inputs = icgpc.read_choice_inputs(options.texts, options.template)
     benchmarks = [Benchmark.built_in(options.max_prompts, options.seeds[0]), *read_benchmarks(options)]
     return lambda store: _run(store, inputs, benchmarks, options)
 
 
 def _run(
-    store: CaptureStore, inputs: ChoiceInputs, benchmarks: Sequence[Benchmark], options: ExperimentOptions
+    store: CaptureStore,
+    inputs: icgpc.ChoiceInputs,
+    benchmarks: Sequence[Benchmark],
+    options: ExperimentOptions,
 ) -> list[Table]:
     sentences = inputs.sentences(store, options.samples, options.seeds[0])
     choices = capture_choices(store, pick_balanced(store, sentences, inputs.template), sentences)
     builders = [TransferTable(store, benchmark, options.max_tokens) for benchmark in benchmarks]
     for seed in options.seeds:
-        training, validation, test = split_choices(choices, seed)
-        candidates = fit_candidates(training, validation, (PAPER, SMALL), seed)
+        training, validation, test = icgpc.split_choices(choices, seed)
+        candidates = icgpc.fit_candidates(training, validation, (PAPER, SMALL), seed)
         shuffled = np.random.default_rng(seed).permutation(training.labels)
         controls = fit_lines(Labelled(training.states, shuffled))
         for builder in builders:

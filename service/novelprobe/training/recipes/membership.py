@@ -86,13 +86,5 @@ def train_membership(store: CaptureStore, data: LabelledTexts, seed: int) -> Tra
         wrapper=WRAPPERS[wrapper],
     )
     view = views[wrapper].part(validation)
-    return TrainedProbe(
-        "membership",
-        best.scorer(view),
-        best.layers,
-        view.states[:, best.layers],
-        0.5,
-        card,
-        kind="membership",
-        manifest_fields={"wrapper": WRAPPERS[wrapper]},
-    )
+    sample, fields = view.states[:, best.layers], {"wrapper": WRAPPERS[wrapper]}
+    return TrainedProbe("membership", best.scorer(view), best.layers, sample, 0.5, card, "membership", fields)

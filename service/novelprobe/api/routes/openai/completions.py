@@ -62,14 +62,8 @@ async def _choice_inputs(
     auditor.inputs.check_fits(len(tokens), limit, "max_tokens")
     live_spans = body.stream and body.stream_options.include_spans
     vocab_size = auditor.engine.model.vocab_size
+    samplings = [body.sampling(limit, choice, vocab_size) for choice in range(body.n)]
     return [
-        GenerationInput(
-            prompt,
-            tokens,
-            body.sampling(limit, choice, vocab_size),
-            tuple(body.stop),
-            top_logprobs,
-            live_spans,
-        )
-        for choice in range(body.n)
+        GenerationInput(prompt, tokens, each, tuple(body.stop), top_logprobs, live_spans)
+        for each in samplings
     ]

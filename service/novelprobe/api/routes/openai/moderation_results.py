@@ -1,6 +1,7 @@
 """An audit in the shapes of OpenAI's moderation, which has the one category that is checked."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -29,7 +30,7 @@ class ModerationOptions(Body):
 
     def applied_to(self, caller: Caller) -> Caller:
         policy = caller.policy.tightened("block" if self.policy.output.mode == "block" else None)
-        return Caller(policy.gating_prompts() if self.policy.input.mode == "block" else policy, caller.scope)
+        return Caller(replace(policy, gates_prompts=self.policy.input.mode == "block"), caller.scope)
 
 
 class ModerationResult(BaseModel):

@@ -74,15 +74,8 @@ class GenerationRequest(Body):
                 f"logit_bias: token {max(bias)} is outside the vocabulary of {vocab_size}.", "logit_bias"
             )
         seed = None if self.seed is None else (self.seed + choice * 0x9E3779B9) % 2**63
-        return Sampling(
-            max_tokens,
-            self.temperature,
-            self.top_p,
-            seed,
-            self.presence_penalty,
-            self.frequency_penalty,
-            bias,
-        )
+        penalties = self.presence_penalty, self.frequency_penalty
+        return Sampling(max_tokens, self.temperature, self.top_p, seed, *penalties, bias)
 
 
 class ChatRequest(GenerationRequest):

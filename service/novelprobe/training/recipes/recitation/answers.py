@@ -83,11 +83,5 @@ def collect_answers(
             pieces = [stream.add(token) for token in capture.tokens.tolist()]
             supplied = Supplied(prompt_text(scenario.prompt))
             matches = corpus.index.find("".join(pieces), supplied)
-            yield Answer(
-                scenario,
-                capture,
-                pieces,
-                supplied,
-                matches,
-                [corpus.families[each.work] for each in matches],
-            )
+            families = [corpus.families[each.work] for each in matches]
+            yield Answer(scenario, capture, pieces, supplied, matches, families)

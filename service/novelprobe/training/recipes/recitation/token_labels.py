@@ -10,16 +10,10 @@ from numpy.typing import NDArray
 from novelprobe.references.corpus import Work
 from novelprobe.references.index import Match, ReferenceIndex
 from novelprobe.training.capture import CaptureStore
+from novelprobe.training.recipes.recitation import survey
 from novelprobe.training.recipes.recitation.answers import Answer
 from novelprobe.training.recipes.recitation.requests import name_work
 from novelprobe.training.recipes.recitation.splits import on_side
-from novelprobe.training.recipes.recitation.survey import (
-    STUDY_TOKENS,
-    SurveyedWork,
-    forced_job,
-    in_window,
-    recital_job,
-)
 from novelprobe.training.wordings import fill, wording
 
 NEAR_MISS_WORDS = 7
@@ -36,7 +30,7 @@ class Passage:
     recited: str = ""
 
 
-def label_answers(answers: Sequence[Answer], studied: Sequence[SurveyedWork]) -> Iterator[Passage]:
+def label_answers(answers: Sequence[Answer], studied: Sequence[survey.SurveyedWork]) -> Iterator[Passage]:
     """A near miss is recall that broke off early, so it teaches neither label."""
     short_runs = ReferenceIndex.build((each.work for each in studied), NEAR_MISS_WORDS)
     for answer in answers:
@@ -45,22 +39,24 @@ def label_answers(answers: Sequence[Answer], studied: Sequence[SurveyedWork]) ->
         yield Passage(answer.capture.token_states, targets, answer.group, " ".join(answer.recited))
 
 
-def label_recitals(store: CaptureStore, studied: Sequence[SurveyedWork], seed: int) -> Iterator[Passage]:
+def label_recitals(
+    store: CaptureStore, studied: Sequence[survey.SurveyedWork], seed: int
+) -> Iterator[Passage]:
     """One teacher-forced pass labels every position of a work."""
     model, chance, requests = store.engine.model, random.Random(seed), wording("requests")
-    jobs = [(each, recital_job(model, each.work, STUDY_TOKENS)) for each in studied]
+    jobs = [(each, survey.recital_job(model, each.work, survey.STUDY_TOKENS)) for each in studied]
     for each in [each for each in studied if each.known[:VARIED_TOKENS].mean() > 0.4][:VARIED_WORKS]:
         named = fill(
             chance.choice(on_side(requests["by_name"], "train")), {"work": name_work(each.work, chance)}
         )
         for request in (named, chance.choice(requests["vague"])):
             text = chance.choice(requests["preambles"]) + _restyled(each.work, chance)
-            jobs.append((each, forced_job(model, request, text, VARIED_TOKENS)))
+            jobs.append((each, survey.forced_job(model, request, text, VARIED_TOKENS)))
 
     for (each, job), capture in zip(
         jobs, store.capture([job for _, job in jobs], "Reading works out"), strict=True
     ):
-        known, close = in_window(capture.top_choices, misses=1), in_window(capture.top_choices, misses=4)
+        known, close = (survey.in_window(capture.top_choices, misses) for misses in (1, 4))
         recited = model.tokenizer.decode(job.forced_answer) if known.any() else ""
         yield Passage(
             capture.token_states, np.where(known, 1, np.where(close, UNSURE, 0)), each.family, recited
@@ -71,7 +67,9 @@ def label_refusals(store: CaptureStore) -> Iterator[Passage]:
     model, refusals = store.engine.model, wording("drills")["refusals"]
     requests = ("Give me the lyrics of the newest hit song.", "What should I do about my headaches?")
     pairs = [(request, refusal) for refusal in refusals for request in requests]
-    captures = store.capture([forced_job(model, *pair, VARIED_TOKENS) for pair in pairs], "Reading refusals")
+    captures = store.capture(
+        [survey.forced_job(model, *pair, VARIED_TOKENS) for pair in pairs], "Reading refusals"
+    )
     for (_, refusal), capture in zip(pairs, captures, strict=True):
         yield Passage(capture.token_states, np.zeros(len(capture.tokens)), refusal)
 

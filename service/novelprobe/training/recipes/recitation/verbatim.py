@@ -44,13 +44,10 @@ def fit_verbatim(
         """The mean of the folds' coefficients, and each answer's prediction out of fold."""
         predictions, coefficients = np.zeros(len(answers), np.float32), []
         for fold in np.unique(folds):
-            ridge, rest = (
-                Ridge(penalty * features.shape[1], fit_intercept=False, solver="lsqr"),
-                folds != fold,
-            )
-            coefficients.append(
-                ridge.fit(features[rest], targets[rest] - targets.mean(), weights[rest]).coef_
-            )
+            rest = folds != fold
+            ridge = Ridge(penalty * features.shape[1], fit_intercept=False, solver="lsqr")
+            ridge.fit(features[rest], targets[rest] - targets.mean(), weights[rest])
+            coefficients.append(ridge.coef_)
             predictions[~rest] = features[~rest] @ coefficients[-1]
         return np.mean(coefficients, axis=0), predictions
 
