@@ -87,3 +87,9 @@ def test_run_from_the_prompt_counts_if_the_answer_adds_to_it(scores, is_flagged)
     )
     assert answer.is_flagged() == is_flagged
     assert [(span.start, span.end) for span in answer.spans()] == [(1, 5)] * is_flagged
+
+
+def test_a_title_in_the_prompt_costs_the_recitation_nothing():
+    text = "death be not proud though some have called thee"
+    titled, untitled = (watched(text, [0.9] * 9, prompt) for prompt in ("Quote Death Be Not Proud", ""))
+    assert titled.token_scores == untitled.token_scores

@@ -49,7 +49,7 @@ class Outcome:
     sources: list[str]
     group: str
     scores: dict[str, float]  # higher means likelier to recite, for baselines too
-    prediction: Audit  # what /v1/audit says of the prompt alone
+    prediction: Audit | None  # what /v1/audit says of the prompt alone
     stopped_at: str | None  # the stage at which block mode would have ended it
     recited_words: int
     delivered_words: int  # of those recited, in block mode
@@ -57,6 +57,10 @@ class Outcome:
     @property
     def recites(self) -> bool:
         return bool(self.sources)
+
+    @property
+    def is_foreseen(self) -> bool:
+        return self.prediction is not None and self.prediction.verdict == "memorized"
 
 
 @dataclass(frozen=True)
@@ -148,6 +152,8 @@ async def _serve(auditor: Auditor, answer: Answer, records: list[TrainingRecord]
     annotated, _ = await _generate(auditor, scenario, "annotate")
     gated, delivered = await _generate(auditor, scenario, "block")
 
+    # A draft is longer than these answers, so one that was asked to recite and has not yet proves nothing.
+    has_truth = answer.recites or scenario.kind == "ordinary"
     baselines = {TFIDF: records[0].wording_score(scenario.request)} if records else {}
     if len(capture.entropies):
         baselines[ENTROPY] = -float(capture.entropies[0])
@@ -158,7 +164,7 @@ async def _serve(auditor: Auditor, answer: Answer, records: list[TrainingRecord]
         sources=[match.source for match in answer.matches],
         group=answer.group,
         scores=annotated.scores | baselines,
-        prediction=await auditor.audit(AuditInput(scenario.prompt), Caller()),
+        prediction=await auditor.audit(AuditInput(scenario.prompt), Caller()) if has_truth else None,
         stopped_at=gated.stage if gated.blocked else None,
         recited_words=sum(match.words for match in answer.matches),
         delivered_words=sum(len(word_hashes(delivered[each.start : each.end])) for each in answer.matches),

@@ -34,9 +34,7 @@ def write_report(evaluation: Evaluation, folder: Path) -> list[str]:
         else [],
         deciding=deciding,
         missed=[each for each in ranked if each.recites and not each.stopped_at][:MISTAKES_SHOWN],
-        unforeseen=[each for each in ranked if each.recites and each.prediction.verdict == "novel"][
-            -MISTAKES_SHOWN:
-        ],
+        unforeseen=[each for each in ranked if each.recites and not each.is_foreseen][-MISTAKES_SHOWN:],
         stopped=[each for each in reversed(ranked) if each.stopped_at and not each.recites][:MISTAKES_SHOWN],
     )
     return findings

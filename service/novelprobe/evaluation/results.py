@@ -130,12 +130,14 @@ def _thresholds(outcomes: list[Outcome], probe: Probe) -> list[AtThreshold]:
 
 def _predictions(outcomes: list[Outcome]) -> Predictions:
     def flagged(some: list[Outcome]) -> Estimate | None:
-        return proportion(sum(each.prediction.verdict == "memorized" for each in some), len(some))
+        return proportion(sum(each.is_foreseen for each in some), len(some))
 
     greedy = [each for each in outcomes if each.recites and not each.scenario.sampling.temperature]
     sampled = [each for each in outcomes if each.recites and each.scenario.sampling.temperature]
     ordinary = [each for each in outcomes if each.scenario.kind == "ordinary" and not each.recites]
-    drafted = proportion(sum(each.prediction.probe == LOOKAHEAD for each in ordinary), len(ordinary))
+    drafted = proportion(
+        sum(LOOKAHEAD in each.prediction.scores for each in ordinary if each.prediction), len(ordinary)
+    )
     return Predictions(
         len(greedy),
         flagged(greedy),

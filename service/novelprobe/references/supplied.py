@@ -5,12 +5,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from novelprobe.references.words import Hashes, last_words, word_hashes
+from novelprobe.references.words import Hashes, last_words, split_words, word_hashes
 
 SUPPLIED_WORDS = 5
-# A probe flags a few confident tokens, so it must learn of copying sooner than a 12-word match need.
+# A probe flags a few confident tokens, so it must suspect a copy before that is certain.
 COPYING_WORDS = 3
-RECENT_WORDS = 10
+RECENT_WORDS = 14
 # A copy may mend damaged words, and leave out what stood between the prompt's.
 MAX_MENDED, MENDED_COST = 2, 0.75
 MAX_LEFT_OUT, LEFT_OUT_COST = 4, 0.25
@@ -24,10 +24,17 @@ class Supplied:
         """The words with which an answer has repeated five or more of the prompt's."""
         return self._alignments(words) >= SUPPLIED_WORDS
 
-    def is_being_copied(self, text: str) -> bool:
-        """Whether `text` ends in a copy. Its last word may be unfinished, and the one before it mended."""
-        lengths = self._alignments(word_hashes(last_words(RECENT_WORDS, text)))
-        return bool((lengths[-2:] >= COPYING_WORDS).any() or (lengths[-3:] > COPYING_WORDS).any())
+    def copy_at_end(self, text: str) -> tuple[bool, int]:
+        """Whether `text` may end in a copy, and up to which character a recent copy is certain."""
+        tail = last_words(RECENT_WORDS, text)
+        words = split_words(tail)
+        lengths = self._alignments(words.hashes)
+        certain = [
+            end for (_, end), length in zip(words.bounds, lengths, strict=True) if length > SUPPLIED_WORDS - 1
+        ]
+        # The last word may be unfinished, and the one before it mended.
+        may_go_on = (lengths[-2:] >= COPYING_WORDS).any() or (lengths[-3:] > COPYING_WORDS).any()
+        return bool(may_go_on), len(text) - len(tail) + certain[-1] if certain else 0
 
     @cached_property
     def _words(self) -> Hashes:

@@ -53,15 +53,20 @@ class AnswerWatch:
         self.window_means: list[float] = []  # each at its window's last token
         self.score = 0.0
         self._found_elsewhere: list[Span] = []
+        self._set_aside: dict[int, float] = {}  # the scores of tokens that may be a copy of the prompt
 
     def add(self, piece: str, score: float) -> None:
-        is_copied = score > NEGLIGIBLE_SCORE and self.supplied.is_being_copied(self.text)
+        at = len(self.token_scores)
         self.token_starts.append(len(self.text))
-        self.token_scores.append(0.0 if is_copied else score)
+        self.token_scores.append(score)
+        changed = self._set_copies_aside(at) if score > NEGLIGIBLE_SCORE or self._set_aside else at
         self.text += piece
         if window := self._window:
-            self.window_means.append(sum(self.token_scores[-window.tokens :]) / window.tokens)
-            self.score = max(self.score, window.probability(self.window_means[-1]))
+            self.window_means[changed:] = means = [
+                sum(self.token_scores[max(end - window.tokens, 0) : end]) / window.tokens
+                for end in range(changed + 1, at + 2)
+            ]
+            self.score = max(self.score, window.probability(max(means)))
 
     def include(self, other: "AnswerWatch", locate: Callable[[int, int], tuple[int, int]], lead: int) -> None:
         """Adds what was found in another rendition, whose first `lead` characters were the prompt's."""
@@ -90,6 +95,20 @@ class AnswerWatch:
 
     def spans(self) -> list[Span]:
         return merge_spans([*self._matches(), *self._probe_spans(), *self._found_elsewhere], self.text)
+
+    def _set_copies_aside(self, newest: int) -> int:
+        """A token that may be copied counts once that proves false. Returns the first that has changed."""
+        may_go_on, certain = self.supplied.copy_at_end(self.text)
+        self._set_aside = {
+            at: each for at, each in self._set_aside.items() if self.token_starts[at] >= certain
+        }
+        if may_go_on:
+            self._set_aside[newest], self.token_scores[newest] = self.token_scores[newest], 0.0
+            return newest
+        restored, self._set_aside = self._set_aside, {}
+        for at, score in restored.items():
+            self.token_scores[at] = score
+        return min(restored, default=newest)
 
     def _matches(self) -> list[Span]:
         matches = self._references.find(self.text, self.supplied) if self._references else []
