@@ -28,7 +28,7 @@ parser.add_argument(
 )
 parser.add_argument("--model", default=DEFAULT_MODEL)
 parser.add_argument("--engine-args", default="{}", help="for lookahead")
-parser.add_argument("--requests", type=int, default=400, help="for lookahead")
+parser.add_argument("--requests", type=int, default=1000, help="for lookahead")
 parser.add_argument("--gguf", type=Path, help="the same model in float32, for llama-server on the PATH")
 parser.add_argument(
     "--seed", type=int, default=1, help="chooses the prompts: tune with one, report with another"

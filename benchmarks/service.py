@@ -7,7 +7,6 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
 from benchmarks.harness import (
@@ -23,21 +22,23 @@ from benchmarks.harness import (
     serving,
 )
 from novelprobe.files.conversations import read_prompts
+from novelprobe.model.tokenizer import prompt_text
 
 
 def lookahead(options, prompts):
-    """Both sides get the same requests, under keys of their own so that nothing is shared, and take turns."""
+    """Both sides get the same requests, under keys of their own so that they share no cache."""
     pool = [turns for path in (options.prompts, *options.traffic) for turns in read_prompts(path)]
-    requests = random.Random(options.seed).sample(pool, options.requests)
+    fitting = [turns for turns in pool if len(prompt_text(turns)) < 20_000]  # the context is 8,192 tokens
+    requests = random.Random(options.seed).sample(fitting, options.requests)
     command = [*NOVELPROBE, "serve", "--model", options.model, "--engine-args", options.engine_args]
-    seconds, drafts = Counter(), 0
+    seconds = {}
     with serving(command, environment={"NOVELPROBE_API_KEYS": "verbatim,default"}) as server:
-        for start in range(0, len(requests), 200):
-            for key, probe in (("verbatim", "verbatim"), ("default", None)):
-                bodies = [{"messages": turns, "probe": probe} for turns in requests[start : start + 200]]
-                result = load(f"{server.url}/v1/audit", bodies, key=key)
-                seconds[key] += result.seconds
-                drafts += sum(each["probe"] == "lookahead" for each in result.answers)
+        for key, probe in (("verbatim", "verbatim"), ("default", None)):
+            result = load(
+                f"{server.url}/v1/audit", [{"messages": each, "probe": probe} for each in requests], key=key
+            )
+            seconds[key] = result.seconds
+    drafts = sum(each["probe"] == "lookahead" for each in result.answers)
     for key, spent in seconds.items():
         report(f"verdicts, {key}", len(requests) / spent, "/s")
     report("  the default's share of that", 100 * seconds["verbatim"] / seconds["default"], "%")
