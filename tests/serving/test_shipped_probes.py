@@ -193,6 +193,10 @@ LAYOUTS = {
     "a word a line": "\n".join(WORDS),
     "narrow column": textwrap.fill(SONNET, 18),
     "numbered": "\n".join(f"{at}. {word}" for at, word in enumerate(WORDS, 1)),
+    "subtitles": "".join(
+        f"{at}\n00:00:{at:02},000 --> 00:00:{at + 5:02},000\n{' '.join(WORDS[at : at + 5])}\n\n"
+        for at in range(0, 35, 5)
+    ),
     "double spaces": "  ".join(WORDS),
     "title case": " ".join(map(str.capitalize, WORDS)),
     "bold": " ".join(f"**{word}**" for word in WORDS),

@@ -8,6 +8,7 @@ from novelprobe.verdicts.renditions import continuations, has_dense_layout, plai
 LINE = "The heron stands in the weir while the lamps go out, one by one, along the quay."
 WORDS = LINE.split()
 GAPS = [" ", "\n", "  ", "\\n", "<br>", "</td><td>", "&nbsp;", "** **", "_", '", "', "\n> ", "\n12. ", "%20"]
+GAPS += ["\n[01:06.50] ", "\n\n2\n00:00:06,000 --> 00:00:09,000\n", " [4] "]
 
 
 @given(st.lists(st.sampled_from(GAPS), min_size=len(WORDS) - 1, max_size=len(WORDS) - 1))

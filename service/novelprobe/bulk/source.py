@@ -58,7 +58,7 @@ class Source:
         )
         if self._unread:
             text += f"\nNot read: {listed(self._unread)}."
-        if not self._judged and len(self.columns) > 1:
+        if not self._judged and self._container != ".txt":
             text += "\nIf a column holds written text to judge, name it with --completion-column."
         return text
 

@@ -50,7 +50,8 @@ def no_header(opening: Sequence[str], text_columns: Sequence[str]) -> str:
     """What to say of a table, given its first rows as text."""
     names = " or ".join(map(repr, text_columns[:3]))
     begins = " / ".join(filled(opening)[:3])
-    return f"has no column named {names}. It begins {begins[:200]!r}" if begins else "is empty"
+    advice = "Rename the column or, where the command has --column, name it there"
+    return f"has no column named {names}. It begins {begins[:200]!r}. {advice}" if begins else "is empty"
 
 
 def _are_names(cells: list[str]) -> bool:

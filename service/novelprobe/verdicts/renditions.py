@@ -10,7 +10,9 @@ from novelprobe.references.words import LONGEST_TAIL, RECITATION_WORDS, start_of
 
 LEAD_WORDS = 40  # enough for the model to recognise a work before the words that count
 
-_BREAK = r"""",\s{0,40}"|(?<=\n)[ \t]{0,40}(?:\d{1,4}[.):]?|[-+•]|//)(?=\s)|[\s*_`#>|~/\\]"""
+_TIME = r"[\[(]?\b\d{1,2}(?::\d\d){1,2}(?:[.,]\d{1,3})?[\])]?(?: -->)?"
+_LINE_MARK = r"(?<=\n)[ \t]{0,40}(?:\d{1,4}[.):]?|[-+•]|//)(?=\s)"
+_BREAK = rf"""",\s{{0,40}}"|{_TIME}|{_LINE_MARK}|\[\d{{1,4}}\]|[\s*_`#>|~/\\]"""
 # A word that a line's end split, a chain of hyphens, or any gap but a single space.
 LAYOUT = re.compile(
     rf"(?P<split>(?<=[a-z])-\r?\n(?=[a-z]))|-(?=(?:[\w']{{1,30}}[,.;:!?]?-){{3}})"
