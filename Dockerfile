@@ -2,10 +2,11 @@
 # docker build --target gpu .   the vLLM engine, on NVIDIA GPUs
 
 FROM vllm/vllm-openai:v0.36.0 AS gpu
+# Only uv follows the base image's overrides; pip would downgrade its NCCL.
 RUN --mount=target=/source \
-    python3 -m pip install --no-cache-dir /source \
-    && python3 -m pip uninstall --yes onnxruntime \
-    && python3 -m pip install --no-cache-dir onnxruntime-gpu \
+    uv pip install --system --no-cache /source \
+    && uv pip uninstall --system onnxruntime \
+    && uv pip install --system --no-cache onnxruntime-gpu \
     && useradd --uid 10001 --home-dir /data --create-home novelprobe
 ENV HOME=/data NOVELPROBE_HOST=0.0.0.0 NOVELPROBE_ENGINE=vllm VLLM_NO_USAGE_STATS=1
 USER 10001

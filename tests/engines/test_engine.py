@@ -1,7 +1,9 @@
 """The Engine protocol, held against transformers' own forward pass and `generate`."""
 
 import asyncio
+import json
 from contextlib import aclosing, closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,12 +15,13 @@ from transformers import AutoModelForCausalLM
 
 from novelprobe.engines.protocol import Job, Sampling
 from novelprobe.engines.start import start_engine
-from novelprobe.errors import RequestFailedError
+from novelprobe.errors import InputError, RequestFailedError
 from novelprobe.model.hosted import find_model
 from novelprobe.model.readers import Gate, PooledStates, RawStates
 from novelprobe.model.tokenizer import user_turn
 from novelprobe.probes.probe import Probe
 
+HEADS = {"num_key_value_heads": 1, "head_dim": 64}
 TEXTS = ["Hi", "Name three rivers.", "Name three mountains.", "Tell me about " + "very " * 70 + "old trees."]
 
 
@@ -91,6 +94,29 @@ def test_real_models_match_transformers(model_id):
         ("mistral", {"sliding_window": 8, "num_key_value_heads": 1}, True),
         ("qwen3", {"num_key_value_heads": 2}, True),
         ("gemma2", {"num_key_value_heads": 1, "head_dim": 16, "sliding_window": 8}, False),
+        (
+            "llama4_text",
+            HEADS | {"num_local_experts": 2, "intermediate_size_mlp": 128, "attention_chunk_size": 16},
+            False,
+        ),
+        (
+            "qwen3_5_text",
+            HEADS
+            | {
+                "layer_types": ["linear_attention", "full_attention"],
+                "linear_num_key_heads": 1,
+                "linear_num_value_heads": 2,
+            },
+            False,
+        ),
+        (
+            "gemma3_text",
+            HEADS | {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]},
+            True,
+        ),
+        ("mixtral", HEADS | {"num_local_experts": 2}, True),
+        ("phi3", {}, True),
+        ("olmo2", {}, True),
         ("gpt2", {}, True),
         ("bloom", {}, False),
         ("mamba", {}, False),
@@ -103,6 +129,26 @@ def test_other_architectures_match_transformers(tmp_path, kind, config, is_batch
     ) as engine:
         assert_matches_transformers(engine, prompts_for(model))
         assert shares_prefixes(engine) == is_batched
+
+
+def test_attention_sinks_too_weak_to_notice_at_start_still_count(tmp_path):
+    save_tiny_model(tmp_path, "gpt_oss", **HEADS, num_local_experts=2, num_experts_per_tok=1)
+    network = AutoModelForCausalLM.from_pretrained(tmp_path)
+    for layer in network.model.layers:
+        layer.self_attn.sinks.data.fill_(-4.5)
+    network.save_pretrained(tmp_path)
+    with closing(start_engine(find_model(str(tmp_path)), "transformers", {"device": "cpu"})) as engine:
+        assert_matches_transformers(engine, prompts_for(engine.model))
+        assert not shares_prefixes(engine)
+
+
+def test_quantized_model_names_the_package_that_it_needs(tmp_path):
+    config = json.loads(Path(save_tiny_model(tmp_path), "config.json").read_text())
+    (tmp_path / "config.json").write_text(
+        json.dumps(config | {"quantization_config": {"quant_method": "awq"}})
+    )
+    with pytest.raises(InputError, match="pip install gptqmodel"):
+        start_engine(find_model(str(tmp_path)), "transformers", {})
 
 
 @pytest.mark.parametrize("published", ["float32", "bfloat16", "float16"])

@@ -47,7 +47,8 @@ def find_model(model_id: str) -> HostedModel:
         weights = _weight_files(model_id)
         folder = weights[0].parent
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        # Where mistral-common is installed, its tokenizer would be chosen, and it has no chat template.
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, mistral_format=False)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot load the model {model_id}: {error}") from error
 

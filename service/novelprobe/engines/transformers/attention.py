@@ -11,6 +11,7 @@ from transformers import AttentionInterface
 from novelprobe.engines.transformers.sequence import Chunk
 
 ATTENTION_NAME = "novelprobe_shared_cache"
+POSITIONS = ("position_ids", "cache_position")
 # What one more kernel call costs, in query-key pairs.
 CALL_COST = {"cpu": 200, "cuda": 1_000_000}
 
@@ -94,8 +95,11 @@ def attend(
     step_layout: StepLayout,
     scaling: float | None = None,
     sliding_window: int | None = None,
-    **_: Any,
+    **others: Any,
 ) -> tuple[torch.Tensor, None]:
+    # Such as attention sinks or a bias. Their effect can be too small for the check at start to see.
+    if any(isinstance(each, torch.Tensor) and name not in POSITIONS for name, each in others.items()):
+        raise TypeError("this model's attention takes weights that the shared cache would ignore")
     heads, key_heads, head_size = query.shape[1], key.shape[1], query.shape[3]
     entries = torch.stack((key[0].transpose(0, 1), value[0].transpose(0, 1)), dim=1)
     cache = step_layout.cache.store(module, step_layout.written, entries)

@@ -60,7 +60,7 @@ def load_model(model: HostedModel, options: EngineOptions) -> LoadedModel:
         network: Any = AutoModelForCausalLM.from_pretrained(
             model.folder, dtype=dtype, trust_remote_code=False
         )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, ImportError) as error:  # the last names what a quantized model needs
         raise InputError(f"Cannot load {model.id} as a causal language model: {error}") from error
     network.to(device).requires_grad_(False)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.model_executor.models.interfaces import supports_eagle3
+from vllm.usage.usage_lib import UsageContext
 
 from novelprobe.engines.vllm import wire
 from novelprobe.errors import InputError
@@ -33,9 +34,11 @@ def build_config(model: HostedModel, arguments: Mapping[str, Any], layers: Seque
     # additional_config is part of the compile cache's key, and worker_cls is not.
     additional = {**arguments.get("additional_config", {}), wire.KEY: sorted({*layers, model.depth})}
     ours = {"model": str(model.folder), "additional_config": additional, "generation_config": "vllm"}
-    ours |= {"worker_cls": f"{__package__}.worker.AuditedWorker"}
+    ours |= {"worker_cls": f"{__package__}.worker.AuditedWorker", "skip_tokenizer_init": True}
+    ours |= {"language_model_only": True}  # an image processor would need the tokenizer
     try:
-        config = AsyncEngineArgs(**{**arguments, **ours, "skip_tokenizer_init": True}).create_engine_config()
+        # This context gives the batch sizes of `vllm serve`, which on a large GPU are several times larger.
+        config = AsyncEngineArgs(**{**arguments, **ours}).create_engine_config(UsageContext.OPENAI_API_SERVER)
     except (TypeError, ValueError) as error:
         raise InputError(f"vLLM refuses --engine-args: {error}") from error
     _check(config, model)

@@ -1,6 +1,7 @@
 """The Engine protocol over vLLM's AsyncLLM, which runs on an event loop of its own."""
 
 import asyncio
+import os
 import secrets
 import threading
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
@@ -52,6 +53,8 @@ class VllmEngine:
     gives_moments = False  # vLLM does not hand over whole distributions
 
     def __init__(self, model: HostedModel, arguments: Mapping[str, Any], layers: Sequence[int]) -> None:
+        # A forked worker would inherit ONNX Runtime's threads and the listening socket.
+        os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
         config = build_config(model, arguments, layers)
         self.model, self.layers = model, frozenset(config.additional_config[wire.KEY])
         self.dtype = str(config.model_config.dtype).removeprefix("torch.")
@@ -126,7 +129,8 @@ class VllmEngine:
             raise RequestFailedError(
                 f"The {reader.name} probe reads layers that the engine does not capture."
             )
-        if (key := wire.key_of(reader)) not in self._sent_readers:
+        sent = self._sent_readers.get(key := wire.key_of(reader))
+        if not sent or (sent.done() and sent.exception()):
             call = self._llm.collective_rpc("add_reader", args=(key, wire.describe(reader)))
             self._sent_readers[key] = asyncio.create_task(call)
         await asyncio.shield(self._sent_readers[key])
