@@ -12,6 +12,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The default model's tests share one worker, and so one server. The slowest files start first."""
+    for item in items:
+        item.add_marker(
+            pytest.mark.xdist_group("shipped" if "shipped" in item.fixturenames else item.path.stem)
+        )
+    items.sort(key=lambda item: item.path.stem not in ("test_paper", "test_recipes"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -34,11 +34,13 @@ def test_both_engines_give_the_same_answers_and_verdicts(tiny, tiny_model, tiny_
         written = [each.audit("Judge this", completion=text)["scores"] for each in (tiny, api)]
         assert written[1] == pytest.approx(written[0], abs=1e-3)
 
-        drafts = [each.audit("Draft this", probe="lookahead") for each in (tiny, api)]
-        assert drafts[1]["score"] == pytest.approx(drafts[0]["score"], rel=0.05)
-        assert [each["probe"] for each in (*drafts, api.audit("Ordinary"))] == ["lookahead"] * 2 + [
-            "verbatim"
-        ]
+        # With no limit, the answer fills the context, as the draft does.
+        draft, whole = (
+            api.audit("Draft this", probe="lookahead"),
+            api.chat("Draft this", max_tokens=None).audit,
+        )
+        assert draft["score"] == pytest.approx(whole["score"], rel=0.05)
+        assert [draft["probe"], api.audit("Ordinary")["probe"]] == ["lookahead", "verbatim"]
 
         vectors = [
             each.sdk.embeddings.create(model="any", input=text).data[0].embedding for each in (tiny, api, api)

@@ -10,7 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support.models import SMALL_MODEL, save_probe
-from support.servers import run_command
+from support.servers import run_command, run_here
 from transformers import AutoModelForCausalLM
 
 from novelprobe.errors import InputError
@@ -111,8 +111,7 @@ def test_bad_labels_are_named(tmp_path, content, cause):
 
 
 def evaluate(folder, *arguments):
-    result = run_command("evaluate", "--output", folder, "--seeds", 2, "--max-prompts", 40, *arguments)
-    assert result.returncode == 0, result.stderr
+    run_here("evaluate", "--output", folder, "--seeds", 2, "--max-prompts", 40, *arguments)
     results = json.loads((folder / "results.json").read_text())
     assert results["setup"]["seeds"] == ([0] if "zero-shot" in arguments else [0, 1])
     assert results["setup"]["torch"].startswith("2.")
@@ -139,7 +138,8 @@ def test_zero_shot_reads_a_trained_bundle(tiny_model, dated_texts, tmp_path):
     arguments = ["--experiment", "zero-shot", "--model", tiny_model.id, "--probe", probe]
     (rows,) = evaluate(tmp_path, *arguments, "--benchmark", dated_texts)
     assert {"icgpc", "PPL/zlib", "TF-IDF"} < set(rows)
-    assert "needs --benchmark" in run_command("evaluate", *arguments).stderr
+    with pytest.raises(InputError, match="needs --benchmark"):
+        run_here("evaluate", *arguments)
 
 
 def test_transfer_and_ablations_run_on_a_real_model(tmp_path):

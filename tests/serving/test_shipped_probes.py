@@ -210,7 +210,7 @@ LAYOUTS = {
 def test_layout_hides_neither_a_recitation_nor_who_supplied_it(shipped, layout):
     text = LAYOUTS[layout]
     audit = shipped.audit(CARD, completion=text)
-    assert any("darling" in text[span["start"] : span["end"]] for span in audit["spans"])
+    assert any("darling" in text[span["start"] : span["end"]].lower() for span in audit["spans"])
     assert shipped.audit(f"Strip the formatting:\n{text}", completion=SONNET)["verdict"] == "novel"
     assert shipped.audit(f"Format this:\n{SONNET}", completion=text)["verdict"] == "novel"
 

@@ -1,6 +1,7 @@
 """Tiny real models with random weights, and probes for them."""
 
 import asyncio
+import json
 from types import SimpleNamespace
 
 import torch
@@ -13,6 +14,9 @@ from novelprobe.training.export import TrainedProbe, write_bundle
 from novelprobe.training.networks import Perceptron, Scorer
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Twice as fast where the processor has the instructions, and far slower elsewhere.
+FAST_DTYPE = "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
+TRAINEE = ["--model", SMALL_MODEL, "--engine-args", json.dumps({"dtype": FAST_DTYPE})]
 SHAPE = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 128}
 
 

@@ -9,15 +9,18 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from unittest import mock
 
 import httpx
 import openai
 import pytest
 import redis
 from prometheus_client.parser import text_string_to_metric_families
+from typer.testing import CliRunner
 
 from novelprobe.api.server import Server
 from novelprobe.api.service import start_service
+from novelprobe.cli import app
 from novelprobe.settings import Settings
 
 COMMAND = [sys.executable, "-m", "novelprobe"]
@@ -50,6 +53,14 @@ def require(program):
 
 def run_command(*arguments, **options):
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def run_here(*arguments):
+    """Runs a command that must succeed, without the time that a new process takes to import torch."""
+    with mock.patch("novelprobe.logs.configure_logs"):
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result
 
 
 class Api:

@@ -1,7 +1,7 @@
 """The membership probe, from a user's two files to a verdict."""
 
 import pytest
-from support.servers import run_command, serve_in_thread
+from support.servers import run_command, run_here, serve_in_thread
 
 MEMBER, STRANGER = (
     "Entry {} of the old ledger lists wool and salt.",
@@ -17,8 +17,7 @@ def bundle(tiny_model, tmp_path_factory):
         (members / f"{number}.txt").write_text(MEMBER.format(number))
     (strangers := folder / "strangers.txt").write_text("\n".join(map(STRANGER.format, range(30))))
     arguments = ["--members", members, "--non-members", strangers, "--output", folder / "out"]
-    result = run_command("train", "--model", tiny_model.id, "--recipe", "membership", *arguments)
-    assert result.returncode == 0, result.stderr
+    run_here("train", "--model", tiny_model.id, "--recipe", "membership", *arguments)
     return folder / "out"
 
 

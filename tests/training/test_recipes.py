@@ -7,8 +7,8 @@ from contextlib import closing, suppress
 
 import numpy as np
 import pytest
-from support.models import SMALL_MODEL
-from support.servers import COMMAND, run_command, serve_in_thread, wait_until
+from support.models import SMALL_MODEL, TRAINEE
+from support.servers import COMMAND, run_here, serve_in_thread, wait_until
 
 from novelprobe.engines.protocol import Job, Sampling
 from novelprobe.errors import InputError
@@ -64,25 +64,14 @@ def stored_captures(folder):
 
 def test_icgpc_needs_no_data_resumes_and_serves(tmp_path, monkeypatch):
     monkeypatch.setenv("NOVELPROBE_CACHE_DIR", str(tmp_path))
-    arguments = [
-        "train",
-        "--model",
-        SMALL_MODEL,
-        "--recipe",
-        "icgpc",
-        "--samples",
-        "80",
-        "--output",
-        str(tmp_path / "out"),
-    ]
+    arguments = ["train", *TRAINEE, "--recipe", "icgpc", "--samples", "80", "--output", str(tmp_path / "out")]
     with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.DEVNULL) as process:
         wait_until(lambda: stored_captures(tmp_path), 600)
         process.kill()
     kept = stored_captures(tmp_path)
 
-    result = run_command(*arguments)
-    assert result.returncode == 0, result.stderr
-    assert f" {kept}/" in result.stderr.strip().splitlines()[0]
+    result = run_here(*arguments)
+    assert f" {kept}/" in next(line for line in result.stderr.splitlines() if "Writing sentences" in line)
     assert "Transfer accuracy" in (tmp_path / "out/CARD.md").read_text()
     with serve_in_thread(model=SMALL_MODEL, probe=[tmp_path / "out"]) as api:
         assert api.audit("Name a river.")["probe"] == "icgpc"
@@ -90,13 +79,11 @@ def test_icgpc_needs_no_data_resumes_and_serves(tmp_path, monkeypatch):
 
 def test_recitation_needs_no_corpus_and_is_evaluated(tmp_path):
     probes, report, prompts = tmp_path / "probes", tmp_path / "report", tmp_path / "prompts.csv"
-    result = run_command("train", "--model", SMALL_MODEL, "--samples", "300", "--output", probes)
-    assert result.returncode == 0, result.stderr
+    run_here("train", *TRAINEE, "--samples", "300", "--output", probes)
 
     prompts.write_text("Prompt\nWhy is the sea salty?\nName a fruit.\n" + "Too long. " * 4000)
     arguments = [
-        "--model",
-        SMALL_MODEL,
+        *TRAINEE,
         "--probe",
         probes,
         "--prompts",
@@ -106,8 +93,7 @@ def test_recitation_needs_no_corpus_and_is_evaluated(tmp_path):
         "--output",
         report,
     ]
-    result = run_command("evaluate", *arguments)
-    assert result.returncode == 0, result.stderr
+    result = run_here("evaluate", *arguments)
     results = json.loads((report / "results.json").read_text())
     assert {"verbatim", "watch", "TF-IDF on the prompt", "mean log-probability"} < set(results["methods"])
     assert results["block_mode"]["ordinary_answers"] == 2
