@@ -33,7 +33,8 @@ def build_config(model: HostedModel, arguments: Mapping[str, Any], layers: Seque
             raise InputError(f"--engine-args: {name} cannot be used: {reason}.")
     # additional_config is part of the compile cache's key, and worker_cls is not.
     additional = {**arguments.get("additional_config", {}), wire.KEY: sorted({*layers, model.depth})}
-    ours = {"model": str(model.folder), "additional_config": additional, "generation_config": "vllm"}
+    ours: dict[str, Any] = {"model": str(model.folder), "generation_config": "vllm"}
+    ours["additional_config"] = additional
     ours |= {"worker_cls": f"{__package__}.worker.AuditedWorker", "skip_tokenizer_init": True}
     ours |= {"language_model_only": True}  # an image processor would need the tokenizer
     try:
