@@ -104,10 +104,8 @@ class Auditor:
         return judge.prompt_audit(scores.prompt, scores.cached, named or probes.prompt[0])
 
     async def _audit_written(self, request: AuditInput, judge: Judge, scope: str) -> Audit:
-        review, text = (
-            Review(self.scoring, judge, request.prompt, scope),
-            request.prefill + (request.completion or ""),
-        )
+        review = Review(self.scoring, judge, request.prompt, scope)
+        text = request.prefill + (request.completion or "")
         scores = await review.read_written(text)
         earlier = judge.prompt_audit(scores.prompt, scores.cached, judge.probes.prompt[0])
         audit = await run_by_size(len(text), lambda: judge.answer_audit(earlier, review.watch))

@@ -82,10 +82,8 @@ class Scoring:
             return await self._score_job(Job(prompt, prompt_readers=probes, scope=scope), probes, None)
         room = self.engine.context_length - len(prompt)
         if room < min(len(answer), 2 * OVERLAP_TOKENS) and prompt != (blank := await self._blank(scope)):
-            head, rest = (
-                await self.score(prompt, probes, scope),
-                await self.score(blank, (), scope, answer, watch),
-            )
+            head = await self.score(prompt, probes, scope)
+            rest = await self.score(blank, (), scope, answer, watch)
             return Scores(head.prompt, rest.tokens, head.cached and rest.cached)
 
         windows: list[Scores] = []

@@ -18,7 +18,7 @@ from novelprobe.references.words import (
     word_hashes,
 )
 from novelprobe.verdicts.audit import Span
-from novelprobe.verdicts.spans import merge_spans
+from novelprobe.verdicts.spans import merge_spans, moved
 
 # A recitation's first tokens score low, so more is held back than the window that flags it.
 HELD_WINDOWS = 2
@@ -36,7 +36,7 @@ def token_score(reading: float, logprob: float) -> float:
 
 
 class AnswerWatch:
-    """Looks only backwards, so a streamed answer and the same text judged whole get the same score."""
+    """Takes a token at a time, so a streamed answer and a written one are scored by the same steps."""
 
     def __init__(
         self,
@@ -72,9 +72,7 @@ class AnswerWatch:
         """Adds what was found in another rendition, whose first `lead` characters were the prompt's."""
         score, spans = other._beyond(lead) if lead else (other.score, other.spans())
         self.score = max(self.score, score)
-        for span in spans:
-            start, end = locate(span.start, span.end)
-            self._found_elsewhere.append(span.model_copy(update={"start": start, "end": end}))
+        self._found_elsewhere += [moved(span, *locate(span.start, span.end)) for span in spans]
 
     def is_flagged(self) -> bool:
         """Call after each token: only the newest words are looked up."""
