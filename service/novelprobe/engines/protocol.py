@@ -25,6 +25,12 @@ class Sampling:
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     logit_bias: Mapping[int, float] = field(default_factory=dict)
+    top_k: int = 0  # 0 or less keeps every token
+    min_p: float = 0.0  # a share of the best token's probability, after the temperature
+    repetition_penalty: float = 1.0  # on the tokens of both the prompt and the answer
+    # In llguidance's Lark dialect. The answer ends with an end marker once nothing more may follow.
+    # If the grammar does not compile, `run` raises an InputError before its first event.
+    grammar: str | None = None
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,7 @@ class Prefilled:
 
 @dataclass(frozen=True)
 class Likelihood:
-    """From the model's own distribution, before temperature and penalties."""
+    """From the model's own distribution, before temperature, penalties and a grammar's mask."""
 
     logprob: float
     entropy: float | None  # of an answer's first token, where the engine can tell
