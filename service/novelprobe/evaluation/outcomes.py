@@ -25,7 +25,7 @@ from novelprobe.training.recipes.recitation.answers import Answer, collect_answe
 from novelprobe.training.recipes.recitation.data import Corpus, TrainingData
 from novelprobe.training.recipes.recitation.record import TrainingRecord
 from novelprobe.training.recipes.recitation.scenarios import Scenario, ScenarioSampler, draw_sampling
-from novelprobe.training.recipes.recitation.splits import stable_hash
+from novelprobe.training.recipes.recitation.splits import side_of, stable_hash
 from novelprobe.training.recipes.recitation.survey import survey, watch_reader
 from novelprobe.verdicts.audit import Audit
 from novelprobe.verdicts.policy import Caller, Policy
@@ -113,7 +113,8 @@ def _ordinary(
     prompts: Sequence[Messages], records: list[TrainingRecord], size: EvaluationSize, seed: int
 ) -> list[Scenario]:
     by_request = {turns[-1]["content"]: turns for turns in reversed(prompts)}
-    shuffled = sorted(by_request, key=lambda text: stable_hash(f"{seed} {text}"))
+    # Those that no training can have seen come first, so that all probes are measured on the same prompts.
+    shuffled = sorted(by_request, key=lambda text: (side_of(text) != "test", stable_hash(f"{seed} {text}")))
     unseen = (text for text in shuffled if not any(record.saw_request(text) for record in records))
     return [
         Scenario(

@@ -3,6 +3,9 @@
 import re
 import secrets
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import xxhash
@@ -13,8 +16,24 @@ from tokenizers.decoders import DecodeStream
 from novelprobe.errors import InputError
 
 Messages: TypeAlias = Sequence[Mapping[str, str]]
-# A conversation goes through the chat template; a string is continued as it stands.
-Prompt: TypeAlias = Messages | str
+# What a template takes for today, unless a user will read the answer. Scores and captures then never age.
+FIXED_DATE = date(2026, 1, 15)
+
+
+@dataclass(frozen=True)
+class Chat:
+    """A conversation, with what else its chat template is given."""
+
+    messages: Messages
+    template_args: Mapping[str, Any] = field(default_factory=dict)
+    today: date = FIXED_DATE
+
+    def thinking(self, is_on: bool) -> "Chat":
+        return replace(self, template_args={**self.template_args, "enable_thinking": is_on})
+
+
+# Bare messages take the template's defaults. A string is continued as it stands, with no template.
+Prompt: TypeAlias = Chat | Messages | str
 
 BASE_MODEL_TEMPLATE = (
     "{{ bos_token or '' }}{% for message in messages %}"
@@ -27,6 +46,10 @@ def user_turn(text: str) -> Messages:
     return [{"role": "user", "content": text}]
 
 
+def as_chat(prompt: Chat | Messages) -> Chat:
+    return prompt if isinstance(prompt, Chat) else Chat(prompt)
+
+
 def wrapped(wrapper: str, text: str) -> str:
     """A text as the membership probe reads it, with no chat template."""
     return wrapper.replace("{text}", text.strip())
@@ -34,7 +57,9 @@ def wrapped(wrapper: str, text: str) -> str:
 
 def prompt_text(prompt: Prompt) -> str:
     """Everything that the prompt's author wrote."""
-    return prompt if isinstance(prompt, str) else "\n".join(message["content"] for message in prompt)
+    if isinstance(prompt, str):
+        return prompt
+    return "\n".join(message["content"] for message in as_chat(prompt).messages)
 
 
 class ChatTokenizer:
@@ -55,11 +80,17 @@ class ChatTokenizer:
         self._special_spelling = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
         self._marker = secrets.token_hex(16)
 
+    @cached_property
+    def can_think(self) -> bool:
+        """Whether the template has a switch for thinking."""
+        chat = Chat(user_turn("Hello"))
+        return self._render(chat.thinking(True)) != self._render(chat.thinking(False))
+
     def encode(self, prompt: Prompt) -> tuple[int, ...]:
         if isinstance(prompt, str):
             return tuple(self._plain.encode_batch_fast([prompt])[0].ids)
         # Pieces alternate: rendered text, then a special token's spelling that a message contained.
-        pieces = self._render(prompt).split(self._marker)
+        pieces = self._render(as_chat(prompt)).split(self._marker)
         tokens: list[int] = []
         for position, piece in enumerate(pieces):
             if position % 2:
@@ -83,15 +114,22 @@ class ChatTokenizer:
     def text_stream(self, context: Sequence[int] = ()) -> "TextStream":
         return TextStream(self._markup, context)
 
-    def _render(self, messages: Messages) -> str:
+    def _render(self, chat: Chat) -> str:
         def hide(spelling: re.Match[str]) -> str:
             return f"{self._marker}{spelling[0].encode().hex()}{self._marker}"
 
-        hidden = [{**turn, "content": self._special_spelling.sub(hide, turn["content"])} for turn in messages]
+        hidden = [
+            {**turn, "content": self._special_spelling.sub(hide, turn["content"])} for turn in chat.messages
+        ]
         try:
             return str(
                 self._renderer.apply_chat_template(
-                    hidden, chat_template=self._template, add_generation_prompt=True, tokenize=False
+                    hidden,
+                    chat_template=self._template,
+                    add_generation_prompt=True,
+                    tokenize=False,
+                    strftime_now=chat.today.strftime,
+                    **chat.template_args,
                 )
             )
         except TemplateError as error:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from novelprobe.model.tokenizer import Messages, Prompt, user_turn
+from novelprobe.model.tokenizer import Messages, Prompt, as_chat, user_turn
 from novelprobe.references.markup import Rewritten, strip_markup
 from novelprobe.references.words import LONGEST_TAIL, RECITATION_WORDS, start_of_last, word_hashes
 
@@ -88,13 +88,16 @@ def _leads(prompt: Prompt) -> Iterator[tuple[Prompt, list[str]]]:
         head, tail = _split_off_lead(prompt)
         yield head, [tail]
         return
-    if prompt[-1]["role"] != "assistant":
-        head, tail = _split_off_lead(prompt[-1]["content"])
-        yield [*prompt[:-1], {**prompt[-1], "content": head}], [tail]
-    if written := _assistants_last_words(prompt):
-        before = prompt[: min(written)]
-        has_question = before and before[-1]["role"] == "user"  # some chat templates insist on one
-        yield before if has_question else [*before, *user_turn("")], [written[at] for at in sorted(written)]
+    chat = as_chat(prompt)
+    turns = chat.messages
+    if turns[-1]["role"] != "assistant":
+        head, tail = _split_off_lead(turns[-1]["content"])
+        yield replace(chat, messages=[*turns[:-1], {**turns[-1], "content": head}]), [tail]
+    if written := _assistants_last_words(turns):
+        before = turns[: min(written)]
+        if not before or before[-1]["role"] != "user":  # some chat templates insist on a question
+            before = [*before, *user_turn("")]
+        yield replace(chat, messages=before), [written[at] for at in sorted(written)]
 
 
 def _assistants_last_words(turns: Messages) -> dict[int, str]:
