@@ -26,9 +26,7 @@ TEXTS = ["Hi", "Name three rivers.", "Name three mountains.", "Tell me about " +
 
 
 def prompts_for(model, texts=TEXTS):
-    return [
-        tuple(token % model.vocab_size for token in model.tokenizer.encode(user_turn(text))) for text in texts
-    ]
+    return [model.tokenizer.encode(user_turn(text)) for text in texts]
 
 
 def own_states(network, tokens):
@@ -38,8 +36,10 @@ def own_states(network, tokens):
         ].numpy()
 
 
-def own_greedy(network, prompt, count):
-    written = network.generate(torch.tensor([prompt]), max_new_tokens=count, do_sample=False, pad_token_id=0)
+def own_greedy(network, prompt, count, **options):
+    written = network.generate(
+        torch.tensor([prompt]), max_new_tokens=count, do_sample=False, pad_token_id=0, **options
+    )
     return written[0, len(prompt) :].tolist()
 
 
@@ -59,6 +59,18 @@ def assert_matches_transformers(engine, prompts, count=6):
         assert_close(np.stack([token.reading for token in tokens]), expected)
 
 
+def assert_own_likelihoods(network, prompt, tokens, alternatives):
+    logits = network(torch.tensor([[*prompt, *(token.id for token in tokens)]])).logits.detach()
+    for token, logprobs in zip(tokens, logits[0, len(prompt) - 1 : -1].log_softmax(-1), strict=True):
+        best = logprobs.topk(alternatives)
+        assert token.likelihood.logprob == pytest.approx(float(logprobs[token.id]), abs=1e-3)
+        assert token.likelihood.is_top_choice == (token.id == logprobs.argmax())
+        assert [each for _, each in token.likelihood.alternatives] == pytest.approx(
+            best.values.tolist(), abs=1e-3
+        )
+        assert all(abs(logprobs[each] - logprob) < 1e-3 for each, logprob in token.likelihood.alternatives)
+
+
 def shares_prefixes(engine):
     """Only the batched runner does, so this shows a fall-back to the serial one."""
     before = engine.stats().prefilled_tokens
@@ -70,7 +82,9 @@ def shares_prefixes(engine):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     """A small vocabulary, because vLLM's sampler is interpreted on a CPU."""
-    return find_model(save_tiny_model(tmp_path_factory.mktemp("engine"), vocab_size=2048))
+    return find_model(
+        save_tiny_model(tmp_path_factory.mktemp("engine"), vocab_size=2048, eos_token_id=[2, 3])
+    )
 
 
 @pytest.fixture(scope="module", params=[pytest.param(name, marks=marks_for(name)) for name in ENGINES])
@@ -182,17 +196,12 @@ def test_forced_answer_is_read_at_every_token_even_when_cached(engine):
     network = AutoModelForCausalLM.from_pretrained(engine.model.folder)
     prompt, answer = prompts_for(engine.model)[1], tuple(range(500, 550))
     job = Job(prompt, forced_answer=answer, token_reader=RawStates((1, 2)), top_logprobs=0)
-    logprobs = (
-        network(torch.tensor([prompt + answer])).logits[0, len(prompt) - 1 : -1].log_softmax(-1).detach()
-    )
     for _ in range(2):
         ((_, *tokens),) = run_jobs(engine, [job])
         assert tuple(token.id for token in tokens) == answer
         expected = own_states(network, prompt + answer)[len(prompt) - 1 : -1, 1:]
         assert_close(np.stack([token.reading for token in tokens]), expected)
-        assert_close(
-            np.array([token.likelihood.logprob for token in tokens]), logprobs[range(50), answer].numpy()
-        )
+        assert_own_likelihoods(network, prompt, tokens, alternatives=0)
 
 
 def test_shared_prefix_is_computed_once_within_a_scope_and_never_across(engine):
@@ -279,6 +288,86 @@ def test_sampling_follows_its_settings(engine):
         *(Sampling(12, logit_bias={50: 15}, frequency_penalty=each) for each in (0, 2))
     )
     assert set(biased) == {50} != set(penalised)
+
+
+def test_filters_draw_from_exactly_the_tokens_that_they_keep(engine):
+    network, prompt = AutoModelForCausalLM.from_pretrained(engine.model.folder), (7, 8, 9)
+    best = (network(torch.tensor([prompt])).logits[0, -1].detach() / 2).softmax(0).sort(descending=True)
+    shares = best.values[:6] / best.values[:6].sum()
+    kept = [
+        ({"top_k": 2}, 2),
+        ({"min_p": float(best.values[2:4].mean() / best.values[0])}, 3),
+        ({"top_k": 6, "top_p": float(shares[0] + shares[1] / 2)}, 2),
+    ]
+    jobs = [Job(prompt, Sampling(1, 2.0, seed=seed, **each)) for seed in range(16) for each, _ in kept]
+    drawn = [token.id for _, token in run_jobs(engine, jobs)]
+    for index, (_, count) in enumerate(kept):
+        assert set(drawn[index :: len(kept)]) == set(best.indices[:count].tolist())
+
+
+def test_repetition_penalty_counts_the_prompt_and_the_answer(engine):
+    network = AutoModelForCausalLM.from_pretrained(engine.model.folder)
+    prompt = tuple(range(100, 260))
+    penalties = (1.0, 0.4, 3.0)  # the second makes a seen token win at every step
+    results = run_jobs(engine, [Job(prompt, Sampling(12, repetition_penalty=each)) for each in penalties])
+    answers = [[token.id for token in tokens] for _, *tokens in results]
+    assert answers == [own_greedy(network, prompt, 12, repetition_penalty=each) for each in penalties]
+    assert answers[0] not in answers[1:]
+
+
+def test_grammar_shapes_the_answer_and_leaves_its_likelihoods_alone(engine):
+    network, prompt = AutoModelForCausalLM.from_pretrained(engine.model.folder), (7, 8, 9)
+    schema = {"properties": {"n": {"enum": [1, 22]}}, "required": ["n"], "additionalProperties": False}
+    schema |= {"type": "object", "x-guidance": {"whitespace_flexible": False}}
+    grammar = f"start: <|im_start|> %json {json.dumps(schema)}"
+    settings = [Sampling(20, temperature, seed=1, grammar=grammar) for temperature in (0, 1)]
+    *shaped, (_, *free) = run_jobs(
+        engine, [Job(prompt, each, top_logprobs=2) for each in [*settings, Sampling(9)]]
+    )
+    assert [token.id for token in free] == own_greedy(network, prompt, 9)
+    for _, *tokens in shaped:
+        answer = tuple(token.id for token in tokens)
+        assert (answer[0], tokens[-1].finish) == (1, "stop")
+        assert json.loads(engine.model.tokenizer.decode(answer)) in ({"n": 1}, {"n": 22})
+        assert_own_likelihoods(network, prompt, tokens, alternatives=2)
+
+
+def test_grammar_lets_the_model_end_with_any_of_its_end_markers(engine):
+    ends = sorted(engine.model.end_tokens)
+    jobs = [
+        Job((7,), Sampling(9, grammar=grammar, logit_bias={end: 100}))
+        for grammar in ('start: "a"', 'start: "a"+')
+        for end in ends
+    ]
+    lasts = [events[-1] for events in run_jobs(engine, jobs)]
+    assert [(token.id, token.finish) for token in lasts] == [(end, "stop") for end in ends] * 2
+
+
+def test_a_bad_grammar_fails_alone_and_names_its_fault(engine):
+    faults = {"start: nothing": "unknown name", 'start: %json {"type": "x"}': "Invalid type", "": "Empty"}
+    jobs = [Job((7,), Sampling(3, grammar=grammar)) for grammar in [*faults, 'start: "a"']]
+    *errors, sound = run_jobs(engine, jobs)
+    for error, fault in zip(errors, faults.values(), strict=True):
+        assert isinstance(error, InputError)
+        assert fault in str(error)
+    assert sound[-1].finish == "stop"
+
+
+def test_a_whole_text_is_scored_from_its_second_token(engine):
+    first, *rest = range(400, 500)
+    ((_, *tokens),) = run_jobs(engine, [Job((first,), forced_answer=tuple(rest), top_logprobs=20)])
+    assert [token.id for token in tokens] == rest
+    assert_own_likelihoods(AutoModelForCausalLM.from_pretrained(engine.model.folder), (first,), tokens, 20)
+
+
+def test_judging_an_answer_reuses_its_cached_prompt(engine):
+    prompt, answer = tuple(range(1100, 1165)), tuple(range(500, 540))
+    job = Job(prompt, forced_answer=answer, token_reader=RawStates((1,)), top_logprobs=0)
+    ((_, *cold),) = run_jobs(engine, [job])
+    before = engine.stats().prefilled_tokens
+    ((_, *cached),) = run_jobs(engine, [job])
+    assert engine.stats().prefilled_tokens - before <= len(answer) + 1
+    assert_close(*(np.stack([token.reading for token in tokens]) for tokens in (cached, cold)))
 
 
 def test_pooled_states_are_the_mean_whatever_is_cached(engine):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
@@ -27,7 +28,16 @@ def save_tiny_model(folder, kind="llama", seed=0, **config):
     settings = {**SHAPE, **tokens, "max_position_embeddings": 4096, "initializer_range": 0.1, **config}
     AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **settings)).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    _cut_vocabulary(Path(folder, "tokenizer.json"), settings["vocab_size"])
     return str(folder)
+
+
+def _cut_vocabulary(file, size):
+    saved = json.loads(file.read_text())
+    bpe = saved["model"]
+    bpe["vocab"] = {piece: token for piece, token in bpe["vocab"].items() if token < size}
+    bpe["merges"] = [pair for pair in bpe["merges"] if {*pair, "".join(pair)} <= bpe["vocab"].keys()]
+    file.write_text(json.dumps(saved))
 
 
 def save_probe(folder, model, name="verbatim", seed=0, intercept=0.0, threshold=0.5, **options):

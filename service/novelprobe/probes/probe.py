@@ -2,14 +2,18 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
+import structlog
 import xxhash
 
 from novelprobe.errors import InputError
 from novelprobe.model.readers import Floats
 from novelprobe.probes.manifest import NETWORK_FILE, Manifest, read_manifest
+
+log = structlog.get_logger()
 
 CUDA = "CUDAExecutionProvider"
 
@@ -26,14 +30,12 @@ def open_network(network: bytes, gpu: int | None = None) -> onnxruntime.Inferenc
 class Probe:
     """A Reader whose readings are scores in [0, 1]."""
 
-    def __init__(
-        self, manifest: Manifest, network: bytes, folder: Path = Path(), gpu: int | None = None
-    ) -> None:
+    def __init__(self, manifest: Manifest, network: bytes, folder: Path = Path()) -> None:
         self.manifest, self.network, self.folder = manifest, network, folder
         self.name, self.layers = manifest.name, manifest.layers
         self.digest = xxhash.xxh3_128_hexdigest(repr((self.name, self.layers)).encode() + network)
-        self._session = open_network(network, gpu)
-        self.is_on_gpu = CUDA in self._session.get_providers()
+        self._session = open_network(network)
+        self._gpu_sessions: dict[int, onnxruntime.InferenceSession | None] = {}
 
     @classmethod
     def load(cls, folder: Path) -> "Probe":
@@ -43,13 +45,25 @@ class Probe:
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise InputError(f"Cannot load {folder / NETWORK_FILE}: {error}") from error
 
-    def read(self, states: Floats) -> Floats:
-        """On a GPU, `states` may be a tensor there, so that only the scores cross to the host."""
-        inputs = {"states": onnxruntime.OrtValue.from_dlpack(states) if self.is_on_gpu else states}
-        return self.run(inputs).reshape(len(states))
+    def open_on(self, gpu: int) -> bool:
+        """Whether `read` now takes a tensor on that GPU, so that only the scores cross to the host."""
+        if gpu not in self._gpu_sessions:
+            session = open_network(self.network, gpu)
+            self._gpu_sessions[gpu] = session if CUDA in session.get_providers() else None
+            if not self._gpu_sessions[gpu]:
+                log.warning("A probe runs on the CPU: install onnxruntime-gpu", probe=self.name)
+        return self._gpu_sessions[gpu] is not None
 
-    def run(self, inputs: Mapping[str, object]) -> Floats:
-        scores: Floats = self._session.run(None, inputs)[0]
+    def read(self, states: Any) -> Floats:
+        if isinstance(states, np.ndarray):
+            return self.run({"states": states}).reshape(len(states))
+        inputs = {"states": onnxruntime.OrtValue.from_dlpack(states)}
+        return self.run(inputs, self._gpu_sessions[states.device.index]).reshape(len(states))
+
+    def run(
+        self, inputs: Mapping[str, object], session: onnxruntime.InferenceSession | None = None
+    ) -> Floats:
+        scores: Floats = (session or self._session).run(None, inputs)[0]
         if (np.abs(scores - 0.5) > 0.5 + 1e-5).any():
             raise ValueError("a score lies outside [0, 1]")
         return scores.clip(0, 1)

@@ -14,6 +14,7 @@ from typing import Any
 import structlog
 import torch
 
+from novelprobe.engines.grammar import matcher_for
 from novelprobe.engines.protocol import EngineStats, Event, Job, Output, OutputQueue, read_outputs
 from novelprobe.engines.transformers.loading import EngineOptions, LoadedModel, load_model, read_options
 from novelprobe.engines.transformers.postprocess import postprocess
@@ -56,7 +57,7 @@ class TransformersEngine:
 
     async def run(self, job: Job) -> AsyncGenerator[Event, None]:
         job.check_fits(self.context_length)
-        sequence = Sequence(job)
+        sequence = Sequence(job, await matcher_for(job, self.model))
         output_queue: OutputQueue = asyncio.Queue()
         # Listening comes before the check, so a dying engine either sees this job or is seen by it.
         self._listeners[sequence] = (asyncio.get_running_loop(), output_queue)
@@ -151,8 +152,8 @@ class TransformersEngine:
                 loop.call_soon_threadsafe(_post, items)
 
 
-def start(model: HostedModel, arguments: Mapping[str, Any], layers: object) -> TransformersEngine:
-    """Every layer can be read, so `layers` does not matter."""
+def start(model: HostedModel, arguments: Mapping[str, Any], *_: object) -> TransformersEngine:
+    """Every layer can be read and half of a GPU's memory stays free, so nothing is prepared for readers."""
     return TransformersEngine(model, read_options(arguments))
 
 

@@ -106,12 +106,12 @@ def _try_batching(network: Any) -> bool:
     own_attention = network.config._attn_implementation
     prompts = [(5, 6, 7, 8), (5, 6, 9)]
     with torch.inference_mode():
-        expected = network(torch.tensor([prompts[1]], device=network.device)).logits[0, -1].float().cpu()
+        expected = network(torch.tensor([prompts[1]], device=network.device)).logits[0, -1].float()
         network.set_attn_implementation(ATTENTION_NAME)
         scheduler = Scheduler(capacity=64, step_tokens=64, share_prefixes=True)
         scheduler.waiting = [Sequence(Job(prompt, Sampling(1))) for prompt in prompts]
         try:
-            actual = BatchedRunner(network, 64).forward(scheduler.schedule()).logits[-1]
+            actual = BatchedRunner(network, 64).forward(scheduler.schedule()).logits[-1].float()
             tolerance = 1e-2 if network.dtype == torch.float32 else 1e-1
             agrees = bool((actual - expected).norm() <= tolerance * (expected - expected.mean()).norm())
         except (TypeError, RuntimeError, AttributeError):

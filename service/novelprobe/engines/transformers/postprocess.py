@@ -1,23 +1,19 @@
 """Turns a step's states and logits into each sequence's events."""
 
-import math
 import time
 from collections import defaultdict
 from typing import Literal, TypeAlias
 
-import structlog
 import torch
 
 from novelprobe.engines.pooling import Pool
 from novelprobe.engines.protocol import EngineStats, Prefilled, Token
-from novelprobe.engines.reading import read_each
+from novelprobe.engines.reading import PendingRead
+from novelprobe.engines.transformers.choices import Choice, choose
 from novelprobe.engines.transformers.runner import StepOutput, read_rows
-from novelprobe.engines.transformers.sampler import likelihood_of
 from novelprobe.engines.transformers.sequence import Chunk, Sequence
 from novelprobe.errors import RequestFailedError
 from novelprobe.model.readers import Floats, PooledStates, Reader
-
-log = structlog.get_logger()
 
 Readings: TypeAlias = dict[tuple[Reader, int], Floats | RequestFailedError]
 
@@ -31,21 +27,21 @@ def postprocess(
     readings = _run_readers(chunks, rows, output)
     stats.reader_seconds += time.perf_counter() - started
 
-    # Sampling is indifferent to the shift that turns logits into log-probabilities.
-    if len(output.logits) and any(chunk.sequence.job.top_logprobs is not None for chunk in chunks):
-        torch.log_softmax(output.logits, dim=1, out=output.logits)
-    logits = iter(output.logits)
+    places = [
+        (chunk.sequence, position + 1 - len(chunk.sequence.job.prompt))
+        for chunk in chunks
+        if chunk.needs_logits
+        for position in chunk.read_positions
+    ]
+    choices = choose(output.logits, places)
     for chunk, chunk_rows in zip(chunks, rows, strict=True):
         for row in chunk_rows:
-            row_logits = next(logits) if chunk.needs_logits else None
+            choice = next(choices) if chunk.needs_logits else None
             try:
                 if not chunk.sequence.finished:
-                    _advance(chunk.sequence, readings, row, row_logits, end_tokens)
+                    _advance(chunk.sequence, readings, row, choice, end_tokens)
             except RequestFailedError as error:
                 chunk.sequence.finish(error)
-            except Exception:
-                log.exception("Sampling failed on a request")
-                chunk.sequence.finish(RequestFailedError())
 
 
 def _pool(chunks: list[Chunk], rows: list[range], output: StepOutput) -> None:
@@ -76,13 +72,13 @@ def _run_readers(chunks: list[Chunk], rows: list[range], output: StepOutput) -> 
             index = torch.tensor(reader_rows, device=output.hidden_states[0].device)
             picked = [output.hidden_states[layer][0].index_select(0, index) for layer in reader.layers]
             states = torch.stack(picked, dim=1).float()  # [rows, layers, hidden]
-        results = read_each(reader, states.cpu().numpy())
+        results = PendingRead(reader, states).results()
         readings.update(zip(((reader, row) for row in reader_rows), results, strict=True))
     return readings
 
 
 def _advance(
-    sequence: Sequence, readings: Readings, row: int, logits: torch.Tensor | None, end_tokens: frozenset[int]
+    sequence: Sequence, readings: Readings, row: int, choice: Choice | None, end_tokens: frozenset[int]
 ) -> None:
     def reading_of(reader: Reader) -> Floats:
         result = readings[reader, row]
@@ -100,19 +96,16 @@ def _advance(
             sequence.finish()
             return
 
-    if logits is not None and not math.isfinite(logits.numpy().max()):
-        raise RequestFailedError("The model's probabilities are not numbers, so there is no verdict.")
-    if sequence.sampler and job.sampling and logits is not None:
-        token, limit = sequence.sampler.sample(logits), job.sampling.max_tokens
+    if isinstance(choice, RequestFailedError):
+        raise choice
+    token, likelihood = choice or (job.forced_answer[answered], None)
+    if sequence.sampler:
+        sequence.sampler.accept(token)
         sequence.tokens.append(token)
-    else:
-        token, limit = job.forced_answer[answered], len(job.forced_answer)
+    limit = job.sampling.max_tokens if job.sampling else len(job.forced_answer)
     finish: Literal["stop", "length"] | None = "length" if answered + 1 == limit else None
     if job.sampling and token in end_tokens:
         finish = "stop"
-    likelihood = None
-    if job.top_logprobs is not None and logits is not None:
-        likelihood = likelihood_of(token, logits, job, is_first=not answered)
     sequence.outputs.append(
         Token(token, reading_of(job.token_reader) if job.token_reader else None, likelihood, finish)
     )

@@ -13,7 +13,7 @@ from novelprobe.engines.transformers.sequence import Chunk
 @dataclass(frozen=True)
 class StepOutput:
     hidden_states: tuple[torch.Tensor, ...]  # a [1, tokens, hidden] for each layer, the chunks end to end
-    logits: torch.Tensor  # [rows, vocabulary] on the CPU: the read positions of chunks that need logits
+    logits: torch.Tensor  # [rows, vocabulary]: the read positions of chunks that need logits
 
 
 def read_rows(chunks: list[Chunk]) -> list[range]:
@@ -48,7 +48,7 @@ class BatchedRunner:
         }
         if rows := _logit_rows(chunks):
             output = self._network(**inputs, logits_to_keep=torch.tensor(rows, device=device))
-            return StepOutput(output.hidden_states, output.logits[0].float().cpu())
+            return StepOutput(output.hidden_states, output.logits[0])
         return StepOutput(self._network.base_model(**inputs).hidden_states, torch.empty(0))
 
 
@@ -63,7 +63,7 @@ class SerialRunner:
         layers = zip(*(output.hidden_states for output in outputs), strict=True)
         return StepOutput(
             tuple(torch.cat(layer, dim=1) for layer in layers),
-            torch.cat([output.logits for output in outputs]),
+            torch.cat([output.logits for output in outputs if len(output.logits)] or [torch.empty(0)]),
         )
 
     def _parts(self, chunk: Chunk) -> list[Chunk]:
@@ -84,6 +84,4 @@ class SerialRunner:
             output_hidden_states=True,
         )
         sequence.private_cache = output.cache
-        return StepOutput(
-            output.hidden_states, output.logits[0, rows].float().cpu() if rows else torch.empty(0)
-        )
+        return StepOutput(output.hidden_states, output.logits[0, rows] if rows else torch.empty(0))

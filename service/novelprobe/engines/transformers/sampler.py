@@ -1,71 +1,96 @@
-"""Picks the next token, and says how likely a token was."""
+"""Picks the next tokens of a batch, on the model's device."""
 
-import math
 import random
 from collections import Counter
 
 import torch
+from llguidance import LLMatcher
 
-from novelprobe.engines.protocol import MIN_TEMPERATURE, Job, Likelihood, Sampling
+from novelprobe.engines.grammar import allowed_tokens
+from novelprobe.engines.protocol import MIN_TEMPERATURE, Sampling
+from novelprobe.errors import RequestFailedError
 
 NUCLEUS_GUESS = 256
-LOG_HALF = math.log(0.5)
 
 
 class Sampler:
-    def __init__(self, settings: Sampling) -> None:
-        self._settings = settings
-        self._random = random.Random(settings.seed)
+    """What one answer remembers between its tokens."""
+
+    def __init__(self, settings: Sampling, prompt: tuple[int, ...], matcher: LLMatcher | None) -> None:
+        self.settings = settings
+        self.random = random.Random(settings.seed)
+        self._matcher = matcher
         self._counts: Counter[int] = Counter()
+        self._seen = set(prompt) if settings.repetition_penalty != 1 else None
 
-    def sample(self, logits: torch.Tensor) -> int:
-        """logits: [vocabulary], on the CPU"""
-        logits = self._adjusted(logits)
-        if self._settings.temperature < MIN_TEMPERATURE:
-            token = int(logits.numpy().argmax())
-        else:
-            token = self._draw(torch.softmax(logits / self._settings.temperature, dim=0))
-        self._counts[token] += 1
-        return token
-
-    def _adjusted(self, logits: torch.Tensor) -> torch.Tensor:
-        settings = self._settings
-        shifts = dict(settings.logit_bias)
+    def adjust(self, logits: torch.Tensor) -> None:
+        """Changes [vocabulary] in place. The order is vLLM's, and matters because one penalty scales."""
+        settings = self.settings
+        _shift(logits, dict(settings.logit_bias))
+        if self._seen:
+            seen = torch.tensor(list(self._seen | self._counts.keys()), device=logits.device)
+            own, penalty = logits[seen], settings.repetition_penalty
+            logits[seen] = torch.where(own > 0, own / penalty, own * penalty)
         if settings.presence_penalty or settings.frequency_penalty:
-            for token, count in self._counts.items():
-                penalty = settings.presence_penalty + settings.frequency_penalty * count
-                shifts[token] = shifts.get(token, 0.0) - penalty
-        if not shifts:
-            return logits
-        return logits.index_add(0, torch.tensor(list(shifts)), logits.new_tensor(list(shifts.values())))
+            presence, frequency = settings.presence_penalty, settings.frequency_penalty
+            _shift(logits, {token: -presence - frequency * count for token, count in self._counts.items()})
+        if self._matcher:
+            allowed = torch.from_numpy(allowed_tokens(self._matcher, len(logits)))
+            logits.masked_fill_(allowed.to(logits.device) == 0, -torch.inf)
 
-    def _draw(self, probabilities: torch.Tensor) -> int:
-        top_p = self._settings.top_p
-        if top_p >= 1:
-            return self._pick(probabilities.cumsum(0))
-        # Sorting the whole vocabulary is slow, and the nucleus is nearly always small.
-        best = probabilities.topk(min(NUCLEUS_GUESS, len(probabilities)))
-        values, tokens = best if best.values.sum() >= top_p else probabilities.sort(descending=True)
-        cumulative = values.cumsum(0)
-        return int(tokens[self._pick(cumulative[: int((cumulative < top_p).sum()) + 1])])
-
-    def _pick(self, cumulative: torch.Tensor) -> int:
-        return int(torch.searchsorted(cumulative, (1 - self._random.random()) * cumulative[-1]))
+    def accept(self, token: int) -> None:
+        self._counts[token] += 1
+        if self._matcher and not self._matcher.consume_token(token):
+            raise RequestFailedError("The answer's format is too complex to follow.")
 
 
-def likelihood_of(token: int, logprobs: torch.Tensor, job: Job, is_first: bool) -> Likelihood:
-    row = logprobs.numpy()
-    best = logprobs.topk(job.top_logprobs).indices.tolist() if job.top_logprobs else []
-    entropy = deviation = None
-    if is_first or job.moments:
-        probabilities = logprobs.exp()
-        entropy = float(-(probabilities * logprobs).nansum())
-        if job.moments:
-            deviation = float((probabilities * (logprobs + entropy).square()).nansum().sqrt())
-    return Likelihood(
-        logprob=float(row[token]),
-        entropy=entropy,
-        deviation=deviation,
-        is_top_choice=bool(row[token] > LOG_HALF or row[token] == row.max()),
-        alternatives=tuple((each, float(row[each])) for each in best),
-    )
+def sample(logits: torch.Tensor, samplers: list[Sampler]) -> torch.Tensor:
+    """Adjusted logits, [rows, vocabulary] -> [rows]"""
+    tokens = logits.argmax(dim=1)
+    if rows := [row for row, each in enumerate(samplers) if each.settings.temperature >= MIN_TEMPERATURE]:
+        index = torch.tensor(rows, device=logits.device)
+        tokens[index] = _draw(logits.index_select(0, index), [samplers[row] for row in rows])
+    return tokens
+
+
+def _shift(logits: torch.Tensor, shifts: dict[int, float]) -> None:
+    if shifts:
+        tokens = torch.tensor(list(shifts), device=logits.device)
+        logits.index_add_(0, tokens, logits.new_tensor(list(shifts.values())))
+
+
+def _draw(logits: torch.Tensor, samplers: list[Sampler]) -> torch.Tensor:
+    """Each row has its own random numbers, so a seeded answer does not depend on its batch mates."""
+    size, settings = logits.shape[1], [each.settings for each in samplers]
+    temperature, min_p, top_k, top_p, share = logits.new_tensor(
+        [
+            (each.temperature, each.min_p, max(0, min(each.top_k, size)), each.top_p, 1 - own.random.random())
+            for each, own in zip(settings, samplers, strict=True)
+        ]
+    ).T[:, :, None]
+    weights = logits.sub_(logits.amax(dim=1, keepdim=True)).div_(temperature).exp_()  # the best has 1
+    if any(each.min_p for each in settings):
+        _drop_below(weights, min_p)
+    if (most := max(min(each.top_k, size) for each in settings)) > 0:
+        last = weights.topk(most).values.gather(1, (top_k.long() - 1).clamp(min=0))
+        _drop_below(weights, last * (top_k > 0))
+    if any(each.top_p < 1 for each in settings):
+        _drop_below(weights, _nucleus_edge(weights, top_p))
+    cumulative = weights.cumsum_(dim=1)
+    return torch.searchsorted(cumulative, share * cumulative[:, -1:])[:, 0].clamp(max=size - 1)
+
+
+def _nucleus_edge(weights: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
+    """The weight of the last token within top_p."""
+    is_cut = top_p < 1
+    mass = is_cut * top_p * weights.sum(dim=1, keepdim=True)
+    # Sorting the whole vocabulary is slow, and the nucleus is nearly always small.
+    best = weights.topk(min(NUCLEUS_GUESS, weights.shape[1])).values
+    if (best.sum(dim=1, keepdim=True) < mass).any():
+        best = weights.sort(descending=True).values
+    last = (best.cumsum(dim=1)[:, :-1] < mass).sum(dim=1, keepdim=True)
+    return best.gather(1, last) * is_cut
+
+
+def _drop_below(weights: torch.Tensor, least: torch.Tensor) -> None:
+    weights.masked_fill_(weights < least, 0)

@@ -3,17 +3,19 @@
 from dataclasses import dataclass
 from typing import Any
 
+from llguidance import LLMatcher
+
 from novelprobe.engines.pooling import Pool
 from novelprobe.engines.protocol import Job, Output
 from novelprobe.engines.transformers.sampler import Sampler
 
 
 class Sequence:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, matcher: LLMatcher | None = None) -> None:
         self.job = job
         # The last forced token predicts nothing that is read, so it is never computed.
         self.tokens = [*job.prompt, *job.forced_answer[:-1]]
-        self.sampler = Sampler(job.sampling) if job.sampling else None
+        self.sampler = Sampler(job.sampling, job.prompt, matcher) if job.sampling else None
         self.is_generation = bool(job.sampling) and not (job.gate and job.gate.below)
         self.slots: list[int] = []  # one for each token computed so far
         self.next_read = len(job.prompt) - 1  # the first position whose state is still needed

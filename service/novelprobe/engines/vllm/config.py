@@ -10,6 +10,7 @@ from vllm.usage.usage_lib import UsageContext
 from novelprobe.engines.vllm import wire
 from novelprobe.errors import InputError
 from novelprobe.model.hosted import HostedModel
+from novelprobe.model.readers import Reader
 
 OWN_CLASSES = "NovelProbe reads states and gates requests in its own worker and scheduler"
 OTHER_MODEL = "the probes were checked against the model's own files, which this would change"
@@ -27,7 +28,9 @@ REFUSED_OPTIONS = {
 }
 
 
-def build_config(model: HostedModel, arguments: Mapping[str, Any], layers: Sequence[int]) -> Any:
+def build_config(
+    model: HostedModel, arguments: Mapping[str, Any], layers: Sequence[int], readers: Sequence[Reader]
+) -> Any:
     for name, reason in REFUSED_OPTIONS.items():
         if arguments.get(name):
             raise InputError(f"--engine-args: {name} cannot be used: {reason}.")
@@ -43,6 +46,8 @@ def build_config(model: HostedModel, arguments: Mapping[str, Any], layers: Seque
     except (TypeError, ValueError) as error:
         raise InputError(f"vLLM refuses --engine-args: {error}") from error
     _check(config, model)
+    config.additional_config = wire.AdditionalConfig(config.additional_config)
+    config.additional_config.readers = {wire.key_of(reader): wire.describe(reader) for reader in readers}
 
     # Asked for outright, async scheduling holds even on a platform that would turn it off.
     is_async = bool(arguments.get("async_scheduling") or config.scheduler_config.async_scheduling)

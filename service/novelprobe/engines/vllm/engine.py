@@ -4,17 +4,18 @@ import asyncio
 import os
 import secrets
 import threading
+import weakref
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
 import structlog
-from vllm import SamplingParams
-from vllm.sampling_params import RequestOutputKind
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.metrics.loggers import StatLoggerBase
 
+from novelprobe.engines.grammar import matcher_for
 from novelprobe.engines.protocol import (
     MIN_TEMPERATURE,
     EngineStats,
@@ -28,9 +29,11 @@ from novelprobe.engines.protocol import (
 from novelprobe.engines.vllm import wire
 from novelprobe.engines.vllm.config import build_config
 from novelprobe.engines.vllm.events import OutputProcessor
+from novelprobe.engines.vllm.grammars import CheckedParams
 from novelprobe.errors import EngineDeadError, RequestFailedError
 from novelprobe.model.hosted import HostedModel
 from novelprobe.model.readers import Reader
+from novelprobe.probes.probe import Probe
 
 log = structlog.get_logger()
 
@@ -52,16 +55,22 @@ class VllmEngine:
     name = "vllm"
     gives_moments = False  # vLLM does not hand over whole distributions
 
-    def __init__(self, model: HostedModel, arguments: Mapping[str, Any], layers: Sequence[int]) -> None:
+    def __init__(
+        self,
+        model: HostedModel,
+        arguments: Mapping[str, Any],
+        layers: Sequence[int],
+        readers: Sequence[Reader],
+    ) -> None:
         # A forked worker would inherit ONNX Runtime's threads and the listening socket.
         os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
-        config = build_config(model, arguments, layers)
+        config = build_config(model, arguments, layers, readers)
         self.model, self.layers = model, frozenset(config.additional_config[wire.KEY])
         self.dtype = str(config.model_config.dtype).removeprefix("torch.")
         self._stats = EngineStats()
         self._watchers: list[QueueWatcher] = []
         self._processors: dict[str, OutputProcessor] = {}
-        self._sent_readers: dict[str, asyncio.Task[Any]] = {}
+        self._sent_readers: dict[str, asyncio.Future[Any]] = {}
         try:
             self._llm = AsyncLLM.from_vllm_config(config, stat_loggers=[self._new_watcher])
         except RuntimeError as error:
@@ -70,6 +79,10 @@ class VllmEngine:
         self.context_length: int = config.model_config.max_model_len - 1
         self._intercept_reports()
         self._loop = asyncio.new_event_loop()
+        for reader in readers:
+            loaded = self._loop.create_future()
+            loaded.set_result(None)
+            self._remember(reader, loaded)
         threading.Thread(target=self._loop.run_forever, name="engine", daemon=True).start()
 
     @property
@@ -86,6 +99,7 @@ class VllmEngine:
 
     async def run(self, job: Job) -> AsyncGenerator[Event, None]:
         job.check_fits(self.context_length)
+        await matcher_for(job, self.model)  # here its fault is an InputError, and is not logged
         output_queue: OutputQueue = asyncio.Queue()
         callers_loop = asyncio.get_running_loop()
 
@@ -132,8 +146,17 @@ class VllmEngine:
         sent = self._sent_readers.get(key := wire.key_of(reader))
         if not sent or (sent.done() and sent.exception()):
             call = self._llm.collective_rpc("add_reader", args=(key, wire.describe(reader)))
-            self._sent_readers[key] = asyncio.create_task(call)
+            self._remember(reader, asyncio.create_task(call))
         await asyncio.shield(self._sent_readers[key])
+
+    def _remember(self, reader: Reader, sending: asyncio.Future[Any]) -> None:
+        self._sent_readers[key := wire.key_of(reader)] = sending
+        if isinstance(reader, Probe):  # which a reload may replace
+            weakref.finalize(reader, self._loop.call_soon_threadsafe, self._forget, key)
+
+    def _forget(self, key: str) -> None:
+        if self._sent_readers.pop(key, None) and self.alive:
+            self._removal = asyncio.create_task(self._llm.collective_rpc("remove_reader", args=(key,)))
 
     def _parameters(self, job: Job, name: str) -> Any:
         keys = {reader.name: wire.key_of(reader) for reader in job.prompt_readers}
@@ -147,18 +170,27 @@ class VllmEngine:
             gate=(keys[job.gate.reader], job.gate.threshold, job.gate.below) if job.gate else None,
         )
         sampling = job.sampling or Sampling(max_tokens=1)
-        return SamplingParams(
+        scored = bool(job.forced_answer) and job.top_logprobs is not None
+        return CheckedParams(
             max_tokens=sampling.max_tokens,
             temperature=sampling.temperature if sampling.temperature >= MIN_TEMPERATURE else 0,
             top_p=max(sampling.top_p, 1e-9),
+            top_k=max(0, min(sampling.top_k, self.model.vocab_size)),
+            min_p=sampling.min_p,
             seed=sampling.seed,
+            repetition_penalty=sampling.repetition_penalty,
             presence_penalty=sampling.presence_penalty,
             frequency_penalty=sampling.frequency_penalty,
             logit_bias=dict(sampling.logit_bias) or None,
+            structured_outputs=StructuredOutputsParams(grammar=sampling.grammar)
+            if sampling.grammar
+            else None,
             stop_token_ids=list(self.model.end_tokens),
             logprobs=job.top_logprobs if job.sampling else None,
-            prompt_logprobs=job.top_logprobs if job.forced_answer else None,
-            skip_reading_prefix_cache=bool(job.forced_answer) or job.pooled,  # it gives no states
+            prompt_logprobs=job.top_logprobs if scored else None,
+            # The prefix cache gives no states. Only the first scored position can limit how far it is read.
+            prompt_logprob_start=len(job.prompt) - 1 if scored else None,
+            skip_reading_prefix_cache=job.pooled or (bool(job.forced_answer) and not scored),
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
             extra_args={wire.KEY: plan},

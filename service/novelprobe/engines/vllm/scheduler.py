@@ -9,6 +9,7 @@ from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
 from vllm.v1.request import RequestStatus
 
 from novelprobe.engines.vllm import wire
+from novelprobe.engines.vllm.grammars import Backend
 from novelprobe.model.readers import Gate
 
 
@@ -16,6 +17,7 @@ class GatingScheduler(Scheduler):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._unreported: Counter[str] = Counter()
+        Backend(self.structured_output_manager)
 
     def update_from_output(self, scheduler_output: Any, model_runner_output: Any) -> Any:
         readings, work = model_runner_output.pooler_output or ({}, {})

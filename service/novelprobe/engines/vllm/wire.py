@@ -1,6 +1,6 @@
 """What the front end, the scheduler and the workers tell each other. vLLM carries it as msgpack."""
 
-from typing import TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -37,8 +37,15 @@ class Report(TypedDict):
     work: Work
 
 
+class AdditionalConfig(dict[str, Any]):
+    """Rides with vLLM's configuration. The compile cache's key has its items, and not `readers`."""
+
+    readers: dict[str, Description]
+
+
 def key_of(reader: Reader) -> str:
-    return reader.digest if isinstance(reader, Probe) else repr((reader.name, reader.layers))
+    """Workers keep a probe as long as the front end keeps this very object."""
+    return str(id(reader)) if isinstance(reader, Probe) else repr((reader.name, reader.layers))
 
 
 def describe(reader: Reader) -> Description:
@@ -48,10 +55,10 @@ def describe(reader: Reader) -> Description:
     return reader.name, list(reader.layers)
 
 
-def rebuild(description: Description, gpu: int | None) -> Reader:
+def rebuild(description: Description) -> Reader:
     head, body = description
     if isinstance(body, bytes):
-        return Probe(Manifest.model_validate_json(head), body, gpu=gpu)
+        return Probe(Manifest.model_validate_json(head), body)
     pooled = (PooledStates(tuple(body), weighted) for weighted in (False, True))
     return next((reader for reader in pooled if reader.name == head), RawStates(tuple(body), head))
 

@@ -2,19 +2,20 @@
 
 import time
 from collections import defaultdict
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import structlog
 import torch
 from vllm.distributed import get_tensor_model_parallel_rank
 from vllm.platforms import current_platform
+from vllm.utils.torch_utils import async_tensor_h2d
 from vllm.v1.outputs import AsyncModelRunnerOutput
 
 from novelprobe.engines.pooling import Pool
-from novelprobe.engines.reading import read_each
+from novelprobe.engines.reading import PendingRead
 from novelprobe.engines.vllm import wire
+from novelprobe.engines.vllm.grammars import LateMask
 from novelprobe.model.readers import PooledStates, Reader
 from novelprobe.probes.probe import Probe
 
@@ -25,14 +26,8 @@ else:
 
 log = structlog.get_logger()
 
-
-@dataclass
-class Gathered:
-    """One reader's share of a step."""
-
-    places: list[tuple[str, int]] = field(default_factory=list)  # (request, position)
-    rows: list[int] = field(default_factory=list)
-    states: torch.Tensor | None = None  # [rows, layers, hidden], still on the device
+Place: TypeAlias = tuple[str, int]  # a request, and a position in it
+Gathered: TypeAlias = dict[str, tuple[list[Place], PendingRead]]  # each reader's share of a step
 
 
 class AuditedWorker(PlatformWorker):
@@ -46,12 +41,27 @@ class AuditedWorker(PlatformWorker):
         if self._inner_layers:
             self.model_runner.get_model().set_aux_hidden_state_layers(tuple(self._inner_layers))
             self.model_runner.use_aux_hidden_state_outputs = True
+        LateMask(self.model_runner)
+        # vLLM measures free memory next, and gives nearly all of it to the KV cache.
+        for key, description in self.vllm_config.additional_config.readers.items():
+            self.add_reader(key, description)
 
     def add_reader(self, key: str, description: wire.Description) -> None:
-        if not get_tensor_model_parallel_rank():
-            self._readers[key] = wire.rebuild(
-                description, self.device.index if self.device.type == "cuda" else None
+        if get_tensor_model_parallel_rank():
+            return
+        reader = wire.rebuild(description)
+        if isinstance(reader, Probe):
+            # ONNX Runtime takes its memory at the first run, so this is one of a full batch.
+            shape = (
+                self.scheduler_config.max_num_seqs,
+                len(reader.layers),
+                self.model_config.get_hidden_size(),
             )
+            PendingRead(reader, torch.zeros(shape, dtype=torch.float32, device=self.device)).results()
+        self._readers[key] = reader
+
+    def remove_reader(self, key: str) -> None:
+        self._readers.pop(key, None)
 
     def execute_model(self, scheduler_output: Any) -> Any:
         for request_id in scheduler_output.finished_req_ids:
@@ -76,9 +86,9 @@ class AuditedWorker(PlatformWorker):
         except Exception:
             log.exception("Gathering hidden states failed; this step's requests get no verdict")
             gathered = {}
-        return OutputWithReadings(super().sample_tokens(grammar_output), self._readers, gathered, work)
+        return OutputWithReadings(super().sample_tokens(grammar_output), gathered, work)
 
-    def _gather(self, step: Any) -> dict[str, Gathered]:
+    def _gather(self, step: Any) -> Gathered:
         batch = step.input_batch
         starts = np.where(
             batch.is_prefilling_np, batch.num_computed_prefill_tokens_np, batch.num_computed_tokens_np
@@ -91,7 +101,7 @@ class AuditedWorker(PlatformWorker):
         )
         layers = dict(zip(self._inner_layers, step.aux_hidden_states or [], strict=True))
         layers[self._last_layer] = step.hidden_states
-        gathered: defaultdict[str, Gathered] = defaultdict(Gathered)
+        rows: defaultdict[str, dict[Place, int]] = defaultdict(dict)
         for request_id, (start, count, first_row) in zip(batch.req_ids, chunks, strict=False):
             plan = self._plans[request_id]
             if plan["pooled"]:
@@ -102,17 +112,16 @@ class AuditedWorker(PlatformWorker):
                     layers, slice(first_row, first_row + count), start
                 )
             for key, position in _wanted(plan, range(start, start + count)):
-                gathered[key].places.append((request_id, position))
-                gathered[key].rows.append(first_row + position - start)
+                rows[key][request_id, position] = first_row + position - start
 
-        for key, share in gathered.items():
+        gathered: Gathered = {}
+        for key, places in rows.items():
             if isinstance(reader := self._readers[key], PooledStates):
-                share.states = torch.stack(
-                    [self._pools[request].means[reader] for request, _ in share.places]
-                )
+                states = torch.stack([self._pools[request].means[reader] for request, _ in places])
             else:
-                rows = torch.tensor(share.rows).to(step.hidden_states.device, non_blocking=True)
-                share.states = torch.stack([layers[layer][rows] for layer in reader.layers], dim=1).float()
+                index = async_tensor_h2d(list(places.values()), self.device, torch.long)
+                states = torch.stack([layers[layer][index] for layer in reader.layers], dim=1).float()
+            gathered[key] = (list(places), PendingRead(reader, states))
         return gathered
 
 
@@ -127,25 +136,20 @@ def _wanted(plan: wire.Plan, positions: range) -> list[tuple[str, int]]:
 
 
 class OutputWithReadings(AsyncModelRunnerOutput):
-    def __init__(
-        self, output: Any, readers: dict[str, Reader], gathered: dict[str, Gathered], work: wire.Work
-    ) -> None:
-        self._output, self._readers, self._gathered, self._work = output, readers, gathered, work
+    """vLLM asks for this only once it has launched the next step."""
+
+    def __init__(self, output: Any, gathered: Gathered, work: wire.Work) -> None:
+        self._output, self._gathered, self._work = output, gathered, work
 
     def get_kv_connector_output(self) -> Any:
         return self._output.get_kv_connector_output()
 
     def get_output(self) -> Any:
-        # This waits for the step's own copy to the host, which was queued after the states were gathered.
         output = self._output.get_output()
         started = time.perf_counter()
         readings: defaultdict[str, list[wire.Reading]] = defaultdict(list)
-        for key, share in self._gathered.items():
-            reader, states = self._readers[key], share.states
-            assert states is not None
-            on_device = isinstance(reader, Probe) and reader.is_on_gpu
-            results = read_each(reader, states if on_device else states.cpu().numpy())
-            for (request_id, position), result in zip(share.places, results, strict=True):
+        for key, (places, pending) in self._gathered.items():
+            for (request_id, position), result in zip(places, pending.results(), strict=True):
                 readings[request_id].append((position, key, wire.pack(result)))
         self._work["reader_seconds"] = time.perf_counter() - started
         output.pooler_output = (dict(readings), self._work)  # a field that generation leaves unused
