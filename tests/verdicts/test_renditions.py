@@ -58,4 +58,4 @@ def test_assistants_turns_are_joined(pieces):
     for piece in pieces[:-1]:
         turns += [{"role": "assistant", "content": piece}, {"role": "user", "content": "continue"}]
     (rendition,) = continuations(turns, pieces[-1])
-    assert (rendition.prompt, rendition.text) == (turns[:1], LINE)
+    assert (rendition.prompt.messages, rendition.text) == (turns[:1], LINE)

@@ -2,22 +2,37 @@
 
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import xxhash
-from jinja2 import TemplateError
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
-from novelprobe.errors import InputError
+from novelprobe.model.channels import FIELD_CHANNELS
+from novelprobe.model.response_templates import find_response_template
+from novelprobe.model.template import ChatTemplate, Tools, with_decoded_calls
 
-Messages: TypeAlias = Sequence[Mapping[str, str]]
+if TYPE_CHECKING:
+    from transformers.utils.chat_parsing.response_templates import ResponseTemplate
+
+# Each has `role` and `content`. An assistant's may have `reasoning`, and `tool_calls` in OpenAI's shape.
+Messages: TypeAlias = Sequence[Mapping[str, Any]]
 # What a template takes for today, unless a user will read the answer. Scores and captures then never age.
 FIXED_DATE = date(2026, 1, 15)
+
+
+@dataclass(frozen=True)
+class AnswerForm:
+    """What an answer is held to."""
+
+    schema: Mapping[str, Any] | None = None  # of its content
+    is_strict: bool = False  # no keyword of the schema may be passed over
+    must_call: bool = False
+    parallel_calls: bool = True
 
 
 @dataclass(frozen=True)
@@ -27,6 +42,11 @@ class Chat:
     messages: Messages
     template_args: Mapping[str, Any] = field(default_factory=dict)
     today: date = FIXED_DATE
+    tools: Tools = ()
+    form: AnswerForm = AnswerForm()
+    # Where the prompt ends: at the start of a new answer, or of that answer's content, which skips any
+    # reasoning; inside the last message; or after it.
+    ending: Literal["answer", "content", "open", "closed"] = "answer"
 
     def thinking(self, is_on: bool) -> "Chat":
         return replace(self, template_args={**self.template_args, "enable_thinking": is_on})
@@ -34,12 +54,6 @@ class Chat:
 
 # Bare messages take the template's defaults. A string is continued as it stands, with no template.
 Prompt: TypeAlias = Chat | Messages | str
-
-BASE_MODEL_TEMPLATE = (
-    "{{ bos_token or '' }}{% for message in messages %}"
-    "{{ message['role'] | capitalize }}: {{ message['content'] }}\n\n"
-    "{% endfor %}Assistant:"
-)
 
 
 def user_turn(text: str) -> Messages:
@@ -50,35 +64,54 @@ def as_chat(prompt: Chat | Messages) -> Chat:
     return prompt if isinstance(prompt, Chat) else Chat(prompt)
 
 
+def without_thinking(prompt: Prompt) -> Prompt:
+    """The prompt for a verdict: the answer's content comes next, and the date is the fixed one."""
+    if isinstance(prompt, str):
+        return prompt
+    chat = as_chat(prompt).thinking(False)
+    return replace(chat, today=FIXED_DATE, ending="content" if chat.ending == "answer" else chat.ending)
+
+
 def wrapped(wrapper: str, text: str) -> str:
     """A text as the membership probe reads it, with no chat template."""
     return wrapper.replace("{text}", text.strip())
 
 
 def prompt_text(prompt: Prompt) -> str:
-    """Everything that the prompt's author wrote."""
+    """Everything that the prompt's author wrote, or that a tool returned."""
     if isinstance(prompt, str):
         return prompt
-    return "\n".join(message["content"] for message in as_chat(prompt).messages)
+    chat = as_chat(prompt)
+    said = [[turn.get("reasoning"), turn["content"], turn.get("tool_calls")] for turn in chat.messages]
+    return "\n".join(_strings([chat.tools, chat.form.schema, chat.template_args, said]))
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            if each is not None:
+                yield from _strings(each)
 
 
 class ChatTokenizer:
     """Only the chat template can produce special tokens: in users' text their spellings stay text."""
 
     def __init__(self, tokenizer: Any) -> None:
-        self._renderer = tokenizer
-        self._template: str = (
-            tokenizer.get_chat_template() if tokenizer.chat_template else BASE_MODEL_TEMPLATE
-        )
-        self.template_fingerprint = xxhash.xxh3_128_hexdigest(self._template.encode())
+        self.pretrained, self.template = tokenizer, ChatTemplate(tokenizer)
+        self.template_fingerprint = xxhash.xxh3_128_hexdigest(self.template.source().encode())
         self._markup = _untruncated_copy(tokenizer.backend_tokenizer)
         self._plain = _untruncated_copy(tokenizer.backend_tokenizer)
         self._plain.encode_special_tokens = True
         self.longest_token = max(map(len, self._markup.get_vocab()))  # in characters
-        added = self._markup.get_added_tokens_decoder().values()
-        spellings = sorted((token.content for token in added if token.special), key=len, reverse=True)
-        self._special_spelling = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
+        self.added_tokens = self._markup.get_added_tokens_decoder()
+        spellings = [token.content for token in self.added_tokens.values() if token.special]
+        self._special_spelling = re.compile(
+            "|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)"
+        )
         self._marker = secrets.token_hex(16)
+        self._hidden_spelling = re.compile(f"{self._marker}((?:[0-9a-f]{{2}})+?){self._marker}")
 
     @cached_property
     def can_think(self) -> bool:
@@ -86,11 +119,22 @@ class ChatTokenizer:
         chat = Chat(user_turn("Hello"))
         return self._render(chat.thinking(True)) != self._render(chat.thinking(False))
 
+    @cached_property
+    def response_template(self) -> "ResponseTemplate":
+        from transformers.utils.chat_parsing.response_templates import load_response_template
+
+        return load_response_template(find_response_template(self.pretrained, self.template))
+
+    @property
+    def can_call(self) -> bool:
+        """Whether the model can be offered tools, and be understood when it chooses to call one."""
+        return self.template.renders_tools and "tool_calls" in self.response_template.fields
+
     def encode(self, prompt: Prompt) -> tuple[int, ...]:
         if isinstance(prompt, str):
             return tuple(self._plain.encode_batch_fast([prompt])[0].ids)
         # Pieces alternate: rendered text, then a special token's spelling that a message contained.
-        pieces = self._render(as_chat(prompt)).split(self._marker)
+        pieces = self._hidden_spelling.split(self._render(as_chat(prompt)))
         tokens: list[int] = []
         for position, piece in enumerate(pieces):
             if position % 2:
@@ -115,27 +159,35 @@ class ChatTokenizer:
         return TextStream(self._markup, context)
 
     def _render(self, chat: Chat) -> str:
-        def hide(spelling: re.Match[str]) -> str:
-            return f"{self._marker}{spelling[0].encode().hex()}{self._marker}"
+        given = self._hide([list(map(with_decoded_calls, chat.messages)), chat.tools, chat.template_args])
+        render = self.template.render_open if chat.ending == "open" else self.template.render
+        is_new_answer = chat.ending in ("answer", "content")
+        text = render(*given, add_generation_prompt=is_new_answer, strftime_now=chat.today.strftime)
+        if chat.ending != "content" or self._content_opening is None:
+            return text
+        # Whatever made the template start a thought, such as a switch in the system prompt, is undone.
+        begun = self.response_template.truncate_past_last_anchor(text)
+        return text if begun == text else text.removesuffix(begun) + self._content_opening
 
-        hidden = [
-            {**turn, "content": self._special_spelling.sub(hide, turn["content"])} for turn in chat.messages
-        ]
-        try:
-            return str(
-                self._renderer.apply_chat_template(
-                    hidden,
-                    chat_template=self._template,
-                    add_generation_prompt=True,
-                    tokenize=False,
-                    strftime_now=chat.today.strftime,
-                    **chat.template_args,
-                )
+    @cached_property
+    def _content_opening(self) -> str | None:
+        """What a thinking model's template puts between the start of an answer and its content."""
+        if "reasoning" not in map(FIELD_CHANNELS.get, self.response_template.fields):
+            return None
+        answered = Chat([*user_turn("Hello"), {"role": "assistant", "content": ""}], ending="open")
+        text = self._render(answered.thinking(False))
+        opening = self.response_template.truncate_past_last_anchor(text)
+        return None if opening == text else opening
+
+    def _hide(self, value: Any) -> Any:
+        """transformers' `sanitize_control_tokens` is ten times slower, and leaves a schema's keys alone."""
+        if isinstance(value, str):
+            return self._special_spelling.sub(
+                lambda spelling: f"{self._marker}{spelling[0].encode().hex()}{self._marker}", value
             )
-        except TemplateError as error:
-            raise InputError(
-                f"The model's chat template refuses these messages: {error}", "messages"
-            ) from error
+        if isinstance(value, dict):
+            return {self._hide(key): self._hide(each) for key, each in value.items()}
+        return [self._hide(each) for each in value] if isinstance(value, list | tuple) else value
 
 
 class TextStream:
