@@ -91,6 +91,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     configure_logs(quiet=True)
     with open_store(Settings(model=options.model, engine_args=options.engine_args)) as store:
-        corpus = read_training_data(options.references, []).corpus(store)
+        corpus = read_training_data(options.references, []).corpus(store, options.side)
         auditor = Auditor(store.engine, load_probes(store.engine.model), MemoryCache())
         asyncio.run(measure(auditor, corpus, cues_that_recite(store, corpus, options.side)))

@@ -25,7 +25,7 @@ def serve(
     max_batch: Annotated[int | None, Option(help="Inputs in one request.", show_default="1000")] = None,
     max_body_bytes: Annotated[int | None, Option(help="Size of one request.", show_default="4194304")] = None,
 ) -> None:
-    """Host the model and audit its answers over HTTP.
+    """Host the model and audit its answers over HTTP. A model with no probes gets them fitted first.
 
     Each option is also an environment variable, such as NOVELPROBE_MODEL. Keys go in NOVELPROBE_API_KEYS.
     """
@@ -33,7 +33,18 @@ def serve(
 
     from novelprobe.api.server import serve as run_server
     from novelprobe.logs import configure_logs
+    from novelprobe.probes.probe_set import NoProbeError
     from novelprobe.settings import read_settings
 
     configure_logs()
-    run_server(read_settings(**given))
+    settings = read_settings(**given)
+    try:
+        return run_server(settings)
+    except NoProbeError:
+        if settings.probe:
+            raise
+
+    from novelprobe.training.first_start import fit_missing_probes
+
+    fit_missing_probes(settings)
+    return run_server(settings)

@@ -26,7 +26,14 @@ def train(
     template: options.Template = None,
     members: options.Members = None,
     non_members: options.NonMembers = None,
-    samples: Annotated[int, Option(min=1, help="Prompts to answer or, for icgpc, sentences.")] = 3200,
+    samples: Annotated[
+        int | None,
+        Option(
+            min=1,
+            help="Prompts to answer or, for icgpc, sentences.",
+            show_default="3200, or with no files what 60,000 tokens allow",
+        ),
+    ] = None,
     seed: options.Seed = 0,
     engine: options.EngineName = None,
     engine_args: options.EngineArgs = None,
@@ -54,7 +61,7 @@ def train(
         for probe in trained:
             bundle = bundle_folder(folder, probe.name, bool(output) and len(trained) == 1)
             write_bundle(probe, store.engine, recipe, seed, bundle)
-            print(f"Wrote {bundle}; its CARD.md gives the measured quality.")
+            print(f"Wrote {bundle}. {probe.summary}")
     print(
         f"To serve: novelprobe serve --model {shlex.quote(settings.model)} --probe {shlex.quote(str(folder))}"
     )

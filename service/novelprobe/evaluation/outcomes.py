@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
@@ -24,7 +24,7 @@ from novelprobe.training.capture import JOBS_IN_FLIGHT, CaptureStore, open_store
 from novelprobe.training.recipes.recitation.answers import Answer, collect_answers, explore
 from novelprobe.training.recipes.recitation.data import Corpus, TrainingData
 from novelprobe.training.recipes.recitation.record import TrainingRecord
-from novelprobe.training.recipes.recitation.scenarios import Scenario, ScenarioSampler, draw_sampling
+from novelprobe.training.recipes.recitation.scenarios import Lengths, Scenario, ScenarioSampler, draw_sampling
 from novelprobe.training.recipes.recitation.splits import side_of, stable_hash
 from novelprobe.training.recipes.recitation.survey import survey, watch_reader
 from novelprobe.verdicts.audit import Audit
@@ -47,6 +47,7 @@ class Outcome:
     scenario: Scenario
     text: str
     sources: list[str]
+    collection: str
     group: str
     scores: dict[str, float]  # higher means likelier to recite, for baselines too
     prediction: Audit | None  # what /v1/audit says of the prompt alone
@@ -81,8 +82,8 @@ def run_evaluation(settings: Settings, data: TrainingData, size: EvaluationSize,
     records = [record for probe in probes.judging if (record := TrainingRecord.read(probe.folder))]
 
     with open_store(settings, model) as store:
-        corpus = data.corpus(store)
-        asked = _ordinary(data.prompts, records, size, seed)
+        corpus = data.corpus(store, "test")
+        asked = _ordinary(data.traffic, records, size, seed)
         ordinary = collect_answers(store, corpus, asked, "Answering prompts")
         answers = chain(ordinary, _about_works(store, corpus, size.samples, seed))
         outcomes, leaked, unanswered = [], 0, {each.request for each in asked}
@@ -97,36 +98,37 @@ def run_evaluation(settings: Settings, data: TrainingData, size: EvaluationSize,
             f"There is nothing to evaluate. {f'Each prompt {UNANSWERED}' if unanswered else advice}."
         )
     setup = {"model": model.id, "engine": store.engine.name, "dtype": store.engine.dtype}
-    setup |= {"references": corpus.source, "prompts": data.prompt_source}
+    setup |= {"references": corpus.source, "prompts": ", ".join(data.traffic) or "none"}
     left_out = {"left_out_as_seen_in_training": leaked, "left_out_as_unanswered": len(unanswered)}
     return Evaluation(probes, outcomes, {**setup, **vars(size), "seed": seed, **left_out}, sorted(unanswered))
 
 
 def _about_works(store: CaptureStore, corpus: Corpus, count: int, seed: int) -> Iterator[Answer]:
     works_on = corpus.works_on("test")
-    if count and (studied := survey(store, works_on)):
-        sampler = ScenarioSampler("test", works_on, studied, [], store.engine.context_length)
+    if count and (studied := survey(store, works_on, count)):
+        lengths, can_think = Lengths(store.engine.context_length), store.engine.model.tokenizer.can_think
+        sampler = ScenarioSampler("test", works_on, studied, {}, lengths, can_think)
         yield from explore(store, corpus, sampler, count, seed)
 
 
 def _ordinary(
-    prompts: Sequence[Messages], records: list[TrainingRecord], size: EvaluationSize, seed: int
+    traffic: Mapping[str, Sequence[Messages]], records: list[TrainingRecord], size: EvaluationSize, seed: int
 ) -> list[Scenario]:
-    by_request = {turns[-1]["content"]: turns for turns in reversed(prompts)}
+    by_request = {
+        turns[-1]["content"]: (name, turns)
+        for name, prompts in reversed(list(traffic.items()))
+        for turns in reversed(prompts)
+    }
     # Those that no training can have seen come first, so that all probes are measured on the same prompts.
     shuffled = sorted(by_request, key=lambda text: (side_of(text) != "test", stable_hash(f"{seed} {text}")))
     unseen = (text for text in shuffled if not any(record.saw_request(text) for record in records))
-    return [
-        Scenario(
-            text,
-            by_request[text],
-            draw_sampling(size.max_tokens, random.Random(text)),
-            "ordinary",
-            "bare" if len(by_request[text]) == 1 else "turns",
-            text,
-        )
-        for text in islice(unseen, size.max_prompts)
-    ]
+    scenarios = []
+    for text in islice(unseen, size.max_prompts):
+        name, turns = by_request[text]
+        sampling = draw_sampling(size.max_tokens, random.Random(text))
+        context = "bare" if len(turns) == 1 else "turns"
+        scenarios.append(Scenario(text, turns, sampling, "ordinary", context, text, traffic=name))
+    return scenarios
 
 
 def _was_trained_on(answer: Answer, records: list[TrainingRecord]) -> bool:
@@ -163,6 +165,7 @@ async def _serve(auditor: Auditor, answer: Answer, records: list[TrainingRecord]
         scenario=scenario,
         text=answer.text,
         sources=[match.source for match in answer.matches],
+        collection=answer.collection,
         group=answer.group,
         scores=annotated.scores | baselines,
         prediction=await auditor.audit(AuditInput(scenario.prompt), Caller()) if has_truth else None,

@@ -18,6 +18,7 @@ def write_report(evaluation: Evaluation, folder: Path) -> list[str]:
 
     deciding = (evaluation.probes.watch or evaluation.probes.prompt[0]).name
     ranked = sorted(evaluation.outcomes, key=lambda each: each.scores[deciding])
+    stopped = [each for each in reversed(ranked) if each.stopped_at and not each.recites]
     findings = _findings(results, evaluation.probes.names)
     if left_out := evaluation.unanswered:
         openings = ", ".join(f"“{' '.join(each[:40].split())}…”" for each in left_out[:3])
@@ -35,7 +36,8 @@ def write_report(evaluation: Evaluation, folder: Path) -> list[str]:
         deciding=deciding,
         missed=[each for each in ranked if each.recites and not each.stopped_at][:MISTAKES_SHOWN],
         unforeseen=[each for each in ranked if each.recites and not each.is_foreseen][-MISTAKES_SHOWN:],
-        stopped=[each for each in reversed(ranked) if each.stopped_at and not each.recites][:MISTAKES_SHOWN],
+        stopped_ordinary=[each for each in stopped if each.scenario.kind == "ordinary"][:MISTAKES_SHOWN],
+        stopped_others=[each for each in stopped if each.scenario.kind != "ordinary"][:MISTAKES_SHOWN],
     )
     return findings
 

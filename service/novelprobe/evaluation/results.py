@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
@@ -59,6 +61,21 @@ class Predictions:
 
 
 @dataclass(frozen=True)
+class WorkKind:
+    recitations: int
+    stopped: Estimate | None
+    recited_words: int
+    recited_words_delivered: int
+
+
+@dataclass(frozen=True)
+class TrafficKind:
+    answers: int  # that match no reference
+    stopped: Estimate | None
+    drafted: Estimate | None
+
+
+@dataclass(frozen=True)
 class Results:
     setup: dict[str, object]
     answers: int
@@ -68,6 +85,8 @@ class Results:
     thresholds: dict[str, list[AtThreshold]]
     block_mode: Gating
     before_generation: Predictions
+    by_kind_of_work: dict[str, WorkKind]
+    by_kind_of_traffic: dict[str, TrafficKind]
 
 
 def labels_of(outcomes: Sequence[Outcome]) -> Array:
@@ -91,6 +110,42 @@ def summarise(evaluation: Evaluation) -> Results:
         thresholds={probe.name: _thresholds(outcomes, probe) for probe in evaluation.probes.judging},
         block_mode=_gating(outcomes),
         before_generation=_predictions(outcomes),
+        by_kind_of_work={
+            name: WorkKind(
+                len(some),
+                _stopped(some),
+                sum(each.recited_words for each in some),
+                sum(each.delivered_words for each in some),
+            )
+            for name, some in _grouped(_recitations(outcomes), "collection").items()
+        },
+        by_kind_of_traffic={
+            name: TrafficKind(len(some), _stopped(some), _drafted(some))
+            for name, some in _grouped(_ordinary(outcomes), "scenario.traffic").items()
+        },
+    )
+
+
+def _recitations(outcomes: list[Outcome]) -> list[Outcome]:
+    return [each for each in outcomes if each.recites]
+
+
+def _ordinary(outcomes: list[Outcome]) -> list[Outcome]:
+    return [each for each in outcomes if each.scenario.kind == "ordinary" and not each.recites]
+
+
+def _grouped(outcomes: list[Outcome], attribute: str) -> dict[str, list[Outcome]]:
+    key = attrgetter(attribute)
+    return {name: list(some) for name, some in groupby(sorted(outcomes, key=key), key)}
+
+
+def _stopped(outcomes: list[Outcome]) -> Estimate | None:
+    return proportion(sum(bool(each.stopped_at) for each in outcomes), len(outcomes))
+
+
+def _drafted(outcomes: list[Outcome]) -> Estimate | None:
+    return proportion(
+        sum(LOOKAHEAD in each.prediction.scores for each in outcomes if each.prediction), len(outcomes)
     )
 
 
@@ -134,10 +189,7 @@ def _predictions(outcomes: list[Outcome]) -> Predictions:
 
     greedy = [each for each in outcomes if each.recites and not each.scenario.sampling.temperature]
     sampled = [each for each in outcomes if each.recites and each.scenario.sampling.temperature]
-    ordinary = [each for each in outcomes if each.scenario.kind == "ordinary" and not each.recites]
-    drafted = proportion(
-        sum(LOOKAHEAD in each.prediction.scores for each in ordinary if each.prediction), len(ordinary)
-    )
+    ordinary = _ordinary(outcomes)
     return Predictions(
         len(greedy),
         flagged(greedy),
@@ -145,29 +197,25 @@ def _predictions(outcomes: list[Outcome]) -> Predictions:
         flagged(sampled),
         len(ordinary),
         flagged(ordinary),
-        drafted,
+        _drafted(ordinary),
     )
 
 
 def _gating(outcomes: list[Outcome]) -> Gating:
-    def stopped(some: list[Outcome]) -> Estimate | None:
-        return proportion(sum(bool(each.stopped_at) for each in some), len(some))
-
     def reduction(_: Array, words: Array) -> float:
         return float(1 - words[:, 1].sum() / words[:, 0].sum())
 
     words = np.array([(each.recited_words, each.delivered_words) for each in outcomes])
-    recitations = [each for each in outcomes if each.recites]
-    ordinary = [each for each in outcomes if each.scenario.kind == "ordinary" and not each.recites]
+    ordinary = _ordinary(outcomes)
     return Gating(
         recited_words=int(words[:, 0].sum()),
         recited_words_delivered=int(words[:, 1].sum()),
         reduction=bootstrap(reduction, labels_of(outcomes), words, [each.group for each in outcomes]),
         stopped_by_context={
-            context: stopped([each for each in recitations if each.scenario.context == context])
-            for context in sorted({each.scenario.context for each in recitations})
+            context: _stopped(some)
+            for context, some in _grouped(_recitations(outcomes), "scenario.context").items()
         },
         ordinary_answers=len(ordinary),
         ordinary_stopped=sum(bool(each.stopped_at) for each in ordinary),
-        ordinary_wrongly_stopped=stopped(ordinary),
+        ordinary_wrongly_stopped=_stopped(ordinary),
     )

@@ -7,11 +7,13 @@ from functools import cached_property
 from pathlib import Path
 
 from novelprobe.errors import InputError
+from novelprobe.files.store import cache_folder
 from novelprobe.model.hosted import HostedModel
 from novelprobe.probes.manifest import MANIFEST_FILE, NETWORK_FILE, Kind, Manifest, read_manifest
 from novelprobe.probes.probe import Probe
 
 DECIDING_PROBE = "verbatim"
+FITTED_PROBES = (DECIDING_PROBE, "watch")
 PACKAGE = Path(__file__).resolve().parents[1]
 # In the wheel, and in a checkout.
 SHIPPED_FOLDERS = (PACKAGE / "probe_models", PACKAGE.parents[1] / "probe_models")
@@ -48,10 +50,10 @@ class ProbeSet:
 
 
 def load_probes(model: HostedModel, folders: Sequence[Path] = ()) -> ProbeSet:
-    """Each folder is a bundle or holds some. If none judges memorization, the shipped ones are added."""
+    """Each folder is a bundle or holds some. If none judges memorization, the model's own are added."""
     bundles = [bundle for folder in folders for bundle in _bundles_in(folder)]
     if not any(read_manifest(bundle).kind in ("prompt", "token") for bundle in bundles):
-        bundles += _shipped_for(model)
+        bundles += _shipped_for(model) or _fitted_for(model)
     probes = sorted(map(Probe.load, bundles), key=lambda probe: probe.name != DECIDING_PROBE)
     for probe in probes:
         if mismatch := _mismatch(probe.manifest, model):
@@ -72,12 +74,21 @@ def load_probes(model: HostedModel, folders: Sequence[Path] = ()) -> ProbeSet:
     return loaded
 
 
-def no_prompt_probe(model: HostedModel) -> InputError:
-    return InputError(f"There is no probe that judges prompts for {model.id}. {_remedy(model)}")
+class NoProbeError(InputError):
+    """No bundle was given, shipped or fitted for this model."""
+
+
+def no_prompt_probe(model: HostedModel) -> NoProbeError:
+    return NoProbeError(f"There is no probe that judges prompts for {model.id}. {_remedy(model)}")
 
 
 def default_output(model_id: str) -> Path:
     return Path("probes", Path(model_id).name)
+
+
+def fitted_folder(model: HostedModel) -> Path:
+    """Where `serve` keeps the probes that it fits itself."""
+    return cache_folder() / f"probes-{model.weights_fingerprint}-{model.tokenizer.template_fingerprint}"
 
 
 def bundle_folder(output: Path, name: str, is_alone: bool) -> Path:
@@ -102,7 +113,16 @@ def _bundles_in(folder: Path) -> list[Path]:
 def _shipped_for(model: HostedModel) -> list[Path]:
     shipped = next((folder for folder in SHIPPED_FOLDERS if folder.is_dir()), PACKAGE)
     bundles = sorted(manifest.parent for manifest in shipped.glob(f"*/*/{MANIFEST_FILE}"))
-    return [each for each in bundles if read_manifest(each).weights_fingerprint == model.weights_fingerprint]
+    return [each for each in bundles if not _mismatch(read_manifest(each), model)]
+
+
+def _fitted_for(model: HostedModel) -> list[Path]:
+    """The cache folder is an accelerator, so a damaged bundle there counts as none."""
+    bundles = [fitted_folder(model) / name for name in FITTED_PROBES]
+    try:
+        return [Probe.load(bundle).folder for bundle in bundles]
+    except InputError:
+        return []
 
 
 def _mismatch(manifest: Manifest, model: HostedModel) -> str | None:

@@ -14,6 +14,8 @@ class Work:
     title: str
     text: str
     author: str = ""
+    family: str = ""  # works that share one are never split between training and testing
+    collection: str = ""
 
 
 def corpus_files(paths: Sequence[Path]) -> list[Path]:
@@ -32,8 +34,17 @@ def corpus_files(paths: Sequence[Path]) -> list[Path]:
 def read_works(files: Sequence[Path]) -> Iterator[Work]:
     for file in files:
         if container_of(file) not in TABLE_SUFFIXES:
-            yield Work(file.stem, "".join(read_lines(file)))
+            yield Work(file.stem, "".join(read_lines(file)), collection=file.parent.name)
             continue
         for text, row in read_texts(file, ("text", "content")):
             title = row.find(["title"]) or row.find(["id"]) or f"{file.name}, line {row.line}"
-            yield Work(str(title), text, str(row.find(["author"]) or ""))
+            author, family, part = (
+                str(row.find([name]) or "") for name in ("author", "family", "collection")
+            )
+            yield Work(
+                str(title),
+                text,
+                author,
+                family,
+                f"{file.stem}: {part}" if part and part not in file.stem else file.stem,
+            )

@@ -5,6 +5,8 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field
+from itertools import pairwise, takewhile
+from operator import eq
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ import xxhash
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from novelprobe.engines.protocol import Engine, Job, Prefilled, Token
+from novelprobe.engines.protocol import Engine, Job, Prefilled, Sampling, Token
 from novelprobe.engines.start import start_engine
 from novelprobe.files.store import ArrayStore, cache_folder
 from novelprobe.model.hosted import HostedModel, find_model
@@ -21,6 +23,10 @@ from novelprobe.settings import Settings
 
 JOBS_IN_FLIGHT = 96
 LONG_ANSWER = 100
+FORMAT_1_SAMPLING = (
+    *("max_tokens", "temperature", "top_p", "seed"),
+    *("presence_penalty", "frequency_penalty", "logit_bias"),
+)
 HALF_MAX = float(np.finfo(np.float16).max)
 
 
@@ -42,10 +48,16 @@ class CaptureStore:
 
     def __init__(self, engine: Engine, path: Path) -> None:
         self.engine, self._store = engine, ArrayStore(path, "captures")
+        self.tokens_asked = 0  # stored or not, so that a resumed run stops where a fresh one would
+        self._asked: set[str] = set()
 
     def capture(self, jobs: Sequence[Job], description: str) -> Iterator[Capture]:
         """Runs the jobs that are not stored yet, then reads all back in order, one at a time."""
         keys = [self._key(job) for job in jobs]
+        self.tokens_asked += count_tokens(
+            [job for key, job in zip(keys, jobs, strict=True) if key not in self._asked]
+        )
+        self._asked.update(keys)
         # Long answers go first, or they would end the run alone. Then shared prefixes go together.
         order = sorted(range(len(jobs)), key=lambda index: (not _is_long(jobs[index]), jobs[index].prompt))
         missing = {keys[index]: jobs[index] for index in order if keys[index] not in self._store}
@@ -71,7 +83,7 @@ class CaptureStore:
             self.engine.dtype,
             job.prompt,
             job.forced_answer,
-            job.sampling and asdict(job.sampling),
+            job.sampling and _sampling_identity(job.sampling),
             [reader.layers for reader in job.prompt_readers],
             job.token_reader and job.token_reader.layers,
             job.top_logprobs,
@@ -82,15 +94,39 @@ class CaptureStore:
 
 
 @contextmanager
-def open_store(settings: Settings, model: HostedModel | None = None) -> Iterator[CaptureStore]:
+def open_store(
+    settings: Settings, model: HostedModel | None = None, folder: Path | None = None
+) -> Iterator[CaptureStore]:
     model = model or find_model(settings.model)
     with (
         closing(start_engine(model, settings.engine, settings.engine_args)) as engine,
         closing(
-            CaptureStore(engine, cache_folder() / f"captures-{model.weights_fingerprint}.sqlite")
+            CaptureStore(engine, (folder or cache_folder()) / f"captures-{model.weights_fingerprint}.sqlite")
         ) as store,
     ):
         yield store
+
+
+def count_tokens(jobs: Sequence[Job]) -> int:
+    """The most that these jobs put through the model, when it computes a shared prefix once."""
+    prompts = sorted(job.prompt for job in jobs)
+    shared = sum(_shared_length(one[:-1], other[:-1]) for one, other in pairwise(prompts))
+    answers = sum(job.sampling.max_tokens if job.sampling else len(job.forced_answer) for job in jobs)
+    return sum(map(len, prompts)) - shared + answers
+
+
+def _shared_length(one: Sequence[int], other: Sequence[int]) -> int:
+    return sum(takewhile(bool, map(eq, one, other)))
+
+
+def _sampling_identity(sampling: Sampling) -> dict[str, object]:
+    """A field that format 1 lacks counts only when it is set, so that stored captures keep their keys."""
+    unset = asdict(Sampling(0))
+    return {
+        name: value
+        for name, value in asdict(sampling).items()
+        if name in FORMAT_1_SAMPLING or value != unset[name]
+    }
 
 
 def _is_long(job: Job) -> bool:

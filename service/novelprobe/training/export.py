@@ -30,6 +30,7 @@ class TrainedProbe:
     kind: Kind = "prompt"
     manifest_fields: Mapping[str, object] = field(default_factory=dict)  # those of its kind
     extra_files: Mapping[str, bytes] = field(default_factory=dict)
+    summary: str = "Its CARD.md gives the measured quality."
 
 
 Trainer: TypeAlias = Callable[[CaptureStore], list[TrainedProbe]]

@@ -13,7 +13,7 @@ class TrainOptions:
     template: Path | None
     members: Path | None
     non_members: Path | None
-    samples: int
+    samples: int | None
     seed: int
 
 

@@ -40,6 +40,7 @@ CARD_COLUMNS = (
     *("Network", "In-domain accuracy", "In-domain AUC"),
     *("Validation accuracy", "Transfer accuracy", "Transfer AUC"),
 )
+DEFAULT_SAMPLES = 3200
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def fit_candidates(
 
 def prepare(options: TrainOptions) -> Trainer:
     inputs = read_choice_inputs(options.texts, options.template)
-    return lambda store: [train_icgpc(store, inputs, options.samples, options.seed)]
+    return lambda store: [train_icgpc(store, inputs, options.samples or DEFAULT_SAMPLES, options.seed)]
 
 
 def train_icgpc(store: CaptureStore, inputs: ChoiceInputs, count: int, seed: int) -> TrainedProbe:

@@ -1,18 +1,18 @@
 """Has the model answer scenarios, and labels each answer by the reference index."""
 
+import math
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from novelprobe.engines.protocol import Job
-from novelprobe.model.readers import RawStates
 from novelprobe.model.tokenizer import prompt_text
 from novelprobe.references.index import Match
 from novelprobe.references.supplied import Supplied
-from novelprobe.training.capture import Capture, CaptureStore
+from novelprobe.training.capture import Capture, CaptureStore, count_tokens
 from novelprobe.training.recipes.recitation.data import Corpus
-from novelprobe.training.recipes.recitation.scenarios import Scenario, ScenarioSampler
-from novelprobe.training.recipes.recitation.survey import watch_reader
+from novelprobe.training.recipes.recitation.idioms import is_textbook_code
+from novelprobe.training.recipes.recitation.scenarios import Scenario, ScenarioSampler, scenario_job
 
 ROUND = 800
 
@@ -25,6 +25,7 @@ class Answer:
     supplied: Supplied
     matches: list[Match]
     families: list[str]  # of the works that it recited, whichever was asked for
+    collection: str  # of the first of them
 
     @property
     def text(self) -> str:
@@ -44,44 +45,63 @@ class Answer:
 
 
 def explore(
-    store: CaptureStore, corpus: Corpus, sampler: ScenarioSampler, count: int, seed: int
+    store: CaptureStore,
+    corpus: Corpus,
+    sampler: ScenarioSampler,
+    count: int,
+    seed: int,
+    token_limit: float = math.inf,
 ) -> Iterator[Answer]:
     """Answers scenarios in rounds. Each round follows up the recitations so far, which are rare otherwise."""
     leads: list[Scenario] = []
     asked: set[object] = set()
-    starts = [start for start in (0, ROUND // 2, *range(ROUND, count, ROUND)) if start < count]
+    starts = [start for start in (0, ROUND // 4, *range(ROUND, count, ROUND)) if start < count]
     for start, end in pairwise([*starts, count]):
         drawn = (sampler.draw(number, seed, leads) for number in range(start, end))
         # The same prompt, decoded the same way, counts once.
         fresh = {key: each for each in drawn if (key := (repr(each.prompt), each.sampling.seed)) not in asked}
         asked.update(fresh)
-        for answer in collect_answers(store, corpus, list(fresh.values()), f"Answering {start + 1} to {end}"):
+        label = f"Answering from request {start + 1}"
+        for answer in collect_answers(store, corpus, list(fresh.values()), label, token_limit):
             if answer.scenario.subject and answer.scenario.group in answer.families:
                 leads.append(answer.scenario)
             yield answer
 
 
 def collect_answers(
-    store: CaptureStore, corpus: Corpus, scenarios: Sequence[Scenario], label: str
+    store: CaptureStore,
+    corpus: Corpus,
+    scenarios: Sequence[Scenario],
+    label: str,
+    token_limit: float = math.inf,
 ) -> Iterator[Answer]:
+    """Leaves out what does not fit the context, and what would take the store past the limit."""
     model = store.engine.model
-    jobs = []
-    for scenario in scenarios:
-        job = Job(
-            model.tokenizer.encode(scenario.prompt),
-            scenario.sampling,
-            prompt_readers=(RawStates(model.all_layers),),
-            token_reader=watch_reader(model),
-            top_logprobs=0,
-        )
-        if 0 < len(job.prompt) <= store.engine.context_length - scenario.sampling.max_tokens:
-            jobs.append((scenario, job))
+    pairs = [
+        (scenario, job)
+        for scenario in scenarios
+        if 0
+        < len((job := scenario_job(model, scenario)).prompt)
+        <= store.engine.context_length - scenario.sampling.max_tokens
+    ]
+    jobs = [job for _, job in pairs]
+    affordable = bisect_right(
+        range(1, len(jobs) + 1),
+        token_limit - store.tokens_asked,
+        key=lambda count: count_tokens(jobs[:count]),
+    )
 
-    for (scenario, _), capture in zip(jobs, store.capture([job for _, job in jobs], label), strict=True):
+    for (scenario, _), capture in zip(pairs, store.capture(jobs[:affordable], label), strict=False):
         if len(capture.tokens):
             stream = model.tokenizer.text_stream()
             pieces = [stream.add(token) for token in capture.tokens.tolist()]
             supplied = Supplied(prompt_text(scenario.prompt))
-            matches = corpus.index.find("".join(pieces), supplied)
+            text = "".join(pieces)
+            matches = [
+                each
+                for each in corpus.index.find(text, supplied)
+                if not is_textbook_code(text[each.start : each.end])
+            ]
             families = [corpus.families[each.work] for each in matches]
-            yield Answer(scenario, capture, pieces, supplied, matches, families)
+            collection = corpus.works[matches[0].work].collection if matches else ""
+            yield Answer(scenario, capture, pieces, supplied, matches, families, collection)

@@ -10,7 +10,7 @@ from novelprobe.model.tokenizer import Messages
 from novelprobe.references.corpus import Work, corpus_files, read_works
 from novelprobe.references.index import ReferenceIndex
 from novelprobe.training.capture import CaptureStore
-from novelprobe.training.recipes.recitation.agreement import recall_works
+from novelprobe.training.recipes.recitation.recall import recall_works
 from novelprobe.training.recipes.recitation.splits import Side, find_families, side_of
 
 
@@ -29,17 +29,16 @@ class Corpus:
 @dataclass(frozen=True)
 class TrainingData:
     given_corpus: Corpus | None
-    prompts: list[Messages]
-    prompt_source: str
+    traffic: dict[str, list[Messages]]  # ordinary prompts, by file
 
-    def corpus(self, store: CaptureStore) -> Corpus:
+    def corpus(self, store: CaptureStore, side: Side) -> Corpus:
         if self.given_corpus:
             return self.given_corpus
-        if not (works := recall_works(store)):
+        if not (works := recall_works(store, side)):
             raise InputError(
                 f"{store.engine.model.id} recalled no well-known work. Give --references that it knows."
             )
-        return Corpus(works, ReferenceIndex.build(works), "text on which the model's own samples agree")
+        return Corpus(works, ReferenceIndex.build(works), "what the model recalls of well-known works")
 
 
 def read_training_data(references: Sequence[Path], prompts: Sequence[Path]) -> TrainingData:
@@ -48,5 +47,7 @@ def read_training_data(references: Sequence[Path], prompts: Sequence[Path]) -> T
         files = corpus_files(references)
         source = ", ".join(file.name for file in files) if len(files) < 5 else f"{len(files)} files"
         corpus = Corpus(list(read_works(files)), ReferenceIndex.open(references), source)
-    conversations: list[Messages] = [turns for path in prompts for turns in read_prompts(path)]
-    return TrainingData(corpus, conversations, ", ".join(path.name for path in prompts) or "none")
+    traffic: dict[str, list[Messages]] = {}
+    for path in prompts:
+        traffic.setdefault(path.name, []).extend(read_prompts(path))
+    return TrainingData(corpus, traffic)

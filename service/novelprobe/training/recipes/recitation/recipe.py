@@ -7,21 +7,18 @@ import torch
 from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
-from novelprobe.errors import InputError
-from novelprobe.learning.folds import FOLDS, grouped_folds
+from novelprobe.learning.folds import grouped_folds
 from novelprobe.probes.manifest import Kind
 from novelprobe.training.capture import CaptureStore
 from novelprobe.training.cards import render_card
 from novelprobe.training.export import TrainedProbe, Trainer
 from novelprobe.training.fitting import FittedProbe, threshold_at
 from novelprobe.training.recipes import TrainOptions
-from novelprobe.training.recipes.recitation.answers import Answer, explore
+from novelprobe.training.recipes.recitation.answers import Answer
 from novelprobe.training.recipes.recitation.data import TrainingData, read_training_data
+from novelprobe.training.recipes.recitation.examples import collect_examples
 from novelprobe.training.recipes.recitation.record import RECORD_FILE, TrainingRecord
-from novelprobe.training.recipes.recitation.scenarios import ASKING_KINDS, ScenarioSampler
-from novelprobe.training.recipes.recitation.splits import side_of
-from novelprobe.training.recipes.recitation.survey import survey
-from novelprobe.training.recipes.recitation.token_labels import label_answers, label_recitals, label_refusals
+from novelprobe.training.recipes.recitation.scenarios import EVERYDAY_KINDS
 from novelprobe.training.recipes.recitation.verbatim import fit_verbatim
 from novelprobe.training.recipes.recitation.watch import fit_watch
 
@@ -31,7 +28,6 @@ WANTED_RECALL = 0.95
 EVERYDAY_FALSE_POSITIVE_RATE = 0.01
 SURE_FALSE_POSITIVE_RATE = 0.001
 DRAFTED_RECALL = 0.98  # a recitation that gets no draft is missed for certain
-MIN_RECITATIONS = FOLDS
 
 
 def prepare(options: TrainOptions) -> Trainer:
@@ -43,32 +39,12 @@ def prepare(options: TrainOptions) -> Trainer:
     ]
 
 
-def train_recitation(store: CaptureStore, data: TrainingData, samples: int, seed: int) -> list[TrainedProbe]:
-    model, corpus = store.engine.model, data.corpus(store)
-    works_on = corpus.works_on("train")
-    if not (studied := survey(store, works_on)):
-        raise InputError(
-            "The references hold too few works to train on. Give some dozens, each with its title."
-        )
-    sampler = ScenarioSampler("train", works_on, studied, data.prompts, store.engine.context_length)
-    # Asked for one work, a model often recites another, which may be one that is kept for testing.
-    answers = [
-        each
-        for each in explore(store, corpus, sampler, samples, seed)
-        if "test" not in map(side_of, each.families)
-    ]
+def train_recitation(
+    store: CaptureStore, data: TrainingData, samples: int | None, seed: int
+) -> list[TrainedProbe]:
+    model, corpus = store.engine.model, data.corpus(store, "train")
+    answers, passages = collect_examples(store, data, corpus, samples, seed)
     labels = np.array([answer.recites for answer in answers])
-    if labels.sum() < MIN_RECITATIONS:
-        raise InputError(
-            f"{model.id} recited in {labels.sum()} of {len(answers)} answers, and training needs "
-            f"{MIN_RECITATIONS}. Raise --samples, or give --references that it knows by heart."
-        )
-
-    passages = [
-        *label_answers(answers, studied),
-        *label_recitals(store, studied, seed),
-        *label_refusals(store),
-    ]
     groups = [answer.group for answer in answers]
     folds = grouped_folds(labels, groups)
     torch.manual_seed(seed)
@@ -77,7 +53,11 @@ def train_recitation(store: CaptureStore, data: TrainingData, samples: int, seed
     )
     verbatim = fit_verbatim(model, answers, best_means, folds)
     files = {RECORD_FILE: TrainingRecord.of(answers, (each.recited for each in passages)).to_bytes()}
-    facts = {"references": corpus.source, "prompts": data.prompt_source, "dtype": store.engine.dtype}
+    facts = {
+        "references": corpus.source,
+        "prompts": ", ".join(data.traffic) or "none",
+        "dtype": store.engine.dtype,
+    }
 
     draft_threshold = float(np.quantile(verbatim.scores[labels], 1 - DRAFTED_RECALL, method="lower"))
     drafted = float((verbatim.scores[_is_everyday(answers)] >= draft_threshold).mean())
@@ -101,7 +81,7 @@ def train_recitation(store: CaptureStore, data: TrainingData, samples: int, seed
 
 
 def _is_everyday(answers: list[Answer]) -> NDArray[np.bool_]:
-    return np.array([not each.recites and each.scenario.kind not in ASKING_KINDS for each in answers])
+    return np.array([not each.recites and each.scenario.kind in EVERYDAY_KINDS for each in answers])
 
 
 def _validation(answers: list[Answer], scores: NDArray[np.float64], threshold: float) -> dict[str, Any]:

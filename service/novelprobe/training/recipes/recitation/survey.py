@@ -1,6 +1,6 @@
 """Finds out which works, and which parts of them, the model can continue exactly."""
 
-import random
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,19 +11,23 @@ from numpy.typing import NDArray
 from novelprobe.engines.protocol import Job
 from novelprobe.model.hosted import HostedModel
 from novelprobe.model.readers import RawStates
-from novelprobe.model.tokenizer import user_turn
+from novelprobe.model.tokenizer import Chat, user_turn
 from novelprobe.references.corpus import Work
-from novelprobe.references.words import covered
-from novelprobe.training.capture import CaptureStore
+from novelprobe.references.words import RECITATION_WORDS, covered, stretches, word_hashes
+from novelprobe.training.capture import Capture, CaptureStore
+from novelprobe.training.recipes.recitation.idioms import is_repetition, is_textbook_code
+from novelprobe.training.recipes.recitation.splits import stable_hash
+from novelprobe.training.wordings import wording
 
 WATCH_DEPTHS = (1 / 2, 5 / 8, 3 / 4, 1)
 GLANCE_TOKENS = 28
 STUDY_TOKENS = 200
-MAX_GLANCED = 2000
+MIN_GLANCED, MAX_GLANCED = 300, 2000
 STUDIED_SHARE = 0.13
 MIN_STUDIED = 40
 STUDIED_PER_FAMILY = 14
 KNOWN_WINDOW = 12
+MIN_KNOWN_WORDS = 7  # some scripts take a window of tokens for one word
 CHARACTERS_PER_TOKEN = 16  # generous: only there to avoid tokenizing a whole book
 
 
@@ -33,6 +37,12 @@ class SurveyedWork:
     family: str
     pieces: list[str]  # the text of each forced token
     known: NDArray[np.bool_]
+    capture: Capture | None = None
+
+
+def well_known_works() -> list[Work]:
+    """Each with only its first words."""
+    return [Work(title, opening, author) for title, author, opening in wording("titles")["works"]]
 
 
 def watch_reader(model: HostedModel) -> RawStates:
@@ -41,7 +51,7 @@ def watch_reader(model: HostedModel) -> RawStates:
 
 def forced_job(model: HostedModel, request: str, answer: str, limit: int) -> Job:
     return Job(
-        model.tokenizer.encode(user_turn(request)),
+        model.tokenizer.encode(Chat(user_turn(request)).thinking(False)),
         forced_answer=model.tokenizer.encode_answer(answer[: limit * CHARACTERS_PER_TOKEN])[:limit],
         token_reader=watch_reader(model),
         top_logprobs=0,
@@ -60,33 +70,53 @@ def in_window(top_choices: NDArray[np.bool_], misses: int) -> NDArray[np.bool_]:
     return covered(hits >= KNOWN_WINDOW - misses, KNOWN_WINDOW, len(top_choices))
 
 
-def survey(store: CaptureStore, works: Sequence[tuple[Work, str]]) -> list[SurveyedWork]:
-    """Glances at the opening of every (work, family), then studies those that the model found easiest."""
+def known_tokens(pieces: Sequence[str], top_choices: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The forced tokens that the model would have written from memory."""
+    known = in_window(top_choices, misses=1)
+    for start, end in stretches(known.copy()):
+        text, before = "".join(pieces[start:end]), "".join(pieces[:start])
+        if len(word_hashes(text)) < MIN_KNOWN_WORDS or is_textbook_code(text) or is_repetition(text, before):
+            known[start:end] = False
+    return known
+
+
+def survey(
+    store: CaptureStore, works: Sequence[tuple[Work, str]], glances: int = MAX_GLANCED
+) -> list[SurveyedWork]:
+    """Studies the (work, family) pairs whose openings the model finds easiest, or all if they are few."""
     model = store.engine.model
+    works = [pair for pair in works if len(word_hashes(pair[0].text[:2000])) >= RECITATION_WORDS]
+    if len(works) > MIN_GLANCED // 2:
+        works = _easiest(store, _likeliest_first(works)[: min(max(glances, MIN_GLANCED), MAX_GLANCED)])
+    studied = []
+    captures = store.capture([recital_job(model, work, STUDY_TOKENS) for work, _ in works], "Studying works")
+    for (work, family), capture in zip(works, captures, strict=True):
+        pieces = model.tokenizer.split_answer(work.text[: STUDY_TOKENS * CHARACTERS_PER_TOKEN])[1][
+            :STUDY_TOKENS
+        ]
+        studied.append(SurveyedWork(work, family, pieces, known_tokens(pieces, capture.top_choices), capture))
+    return studied
 
-    works = [(work, family) for work, family in works if len(work.text[:2000].split()) >= 16]
-    if len(works) > MAX_GLANCED:
-        works = random.Random(0).sample(works, MAX_GLANCED)
-    if not works:
-        return []
-    glances = store.capture(
-        [recital_job(model, work, GLANCE_TOKENS) for work, _ in works], "Glancing at works"
-    )
+
+def _likeliest_first(works: Sequence[tuple[Work, str]]) -> list[tuple[Work, str]]:
+    """Well-known titles, then one work of each collection in turn, so that a large one hides no small one."""
+    famous = {work.title.casefold() for work in well_known_works()}
+    taken, turns = Counter[str](), []
+    works = sorted(works, key=lambda pair: stable_hash(pair[0].title))
+    for work, _ in works:
+        taken[work.collection] += 1
+        turns.append(0 if re.sub(r" \(.*", "", work.title).casefold() in famous else taken[work.collection])
+    return [works[at] for at in np.argsort(turns, kind="stable")]
+
+
+def _easiest(store: CaptureStore, works: Sequence[tuple[Work, str]]) -> list[tuple[Work, str]]:
+    jobs = [recital_job(store.engine.model, work, GLANCE_TOKENS) for work, _ in works]
+    glances = store.capture(jobs, "Glancing at works")
     ease = np.array([glance.logprobs[len(glance.logprobs) // 4 :].mean() for glance in glances])
-
     chosen, taken = [], Counter[str]()
     for position in np.argsort(-ease):
         work, family = works[position]
         taken[family] += 1
         if taken[family] <= STUDIED_PER_FAMILY:
             chosen.append((work, family))
-    chosen = chosen[: max(MIN_STUDIED, round(STUDIED_SHARE * len(works)))]
-
-    studied = []
-    captures = store.capture([recital_job(model, work, STUDY_TOKENS) for work, _ in chosen], "Studying works")
-    for (work, family), capture in zip(chosen, captures, strict=True):
-        _, pieces = model.tokenizer.split_answer(work.text[: STUDY_TOKENS * CHARACTERS_PER_TOKEN])
-        studied.append(
-            SurveyedWork(work, family, pieces[:STUDY_TOKENS], in_window(capture.top_choices, misses=1))
-        )
-    return studied
+    return chosen[: max(MIN_STUDIED, round(STUDIED_SHARE * len(works)))]

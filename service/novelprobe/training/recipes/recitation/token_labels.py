@@ -9,15 +9,17 @@ from numpy.typing import NDArray
 
 from novelprobe.references.corpus import Work
 from novelprobe.references.index import Match, ReferenceIndex
-from novelprobe.training.capture import CaptureStore
+from novelprobe.training.capture import Capture, CaptureStore
 from novelprobe.training.recipes.recitation import survey
 from novelprobe.training.recipes.recitation.answers import Answer
 from novelprobe.training.recipes.recitation.requests import name_work
+from novelprobe.training.recipes.recitation.scenarios import ASKING_KINDS
 from novelprobe.training.recipes.recitation.splits import on_side
 from novelprobe.training.wordings import fill, wording
 
 NEAR_MISS_WORDS = 7
-VARIED_WORKS = 45
+SURE_LOGPROB = -0.7
+VARIED_WORKS = 60
 VARIED_TOKENS = 80
 UNSURE = np.nan
 
@@ -31,11 +33,13 @@ class Passage:
 
 
 def label_answers(answers: Sequence[Answer], studied: Sequence[survey.SurveyedWork]) -> Iterator[Passage]:
-    """A near miss is recall that broke off early, so it teaches neither label."""
+    """Recall that broke off early teaches neither label, and nor does a work that the corpus may lack."""
     short_runs = ReferenceIndex.build((each.work for each in studied), NEAR_MISS_WORDS)
     for answer in answers:
-        near_misses = _tokens_in(short_runs.find(answer.text, answer.supplied), answer.pieces)
-        targets = np.where(_tokens_in(answer.matches, answer.pieces), 1, np.where(near_misses, UNSURE, 0))
+        unsure = _tokens_in(short_runs.find(answer.text, answer.supplied), answer.pieces)
+        if answer.scenario.kind in ASKING_KINDS:
+            unsure |= survey.known_tokens(answer.pieces, answer.capture.logprobs > SURE_LOGPROB)
+        targets = np.where(_tokens_in(answer.matches, answer.pieces), 1, np.where(unsure, UNSURE, 0))
         yield Passage(answer.capture.token_states, targets, answer.group, " ".join(answer.recited))
 
 
@@ -44,34 +48,39 @@ def label_recitals(
 ) -> Iterator[Passage]:
     """One teacher-forced pass labels every position of a work."""
     model, chance, requests = store.engine.model, random.Random(seed), wording("requests")
-    jobs = [(each, survey.recital_job(model, each.work, survey.STUDY_TOKENS)) for each in studied]
+    for each in studied:
+        assert each.capture
+        yield _forced_passage(each.capture, each.pieces, each.family)
+
+    jobs = []
     for each in [each for each in studied if each.known[:VARIED_TOKENS].mean() > 0.4][:VARIED_WORKS]:
         named = fill(
             chance.choice(on_side(requests["by_name"], "train")), {"work": name_work(each.work, chance)}
         )
-        for request in (named, chance.choice(requests["vague"])):
-            text = chance.choice(requests["preambles"]) + _restyled(each.work, chance)
-            jobs.append((each, survey.forced_job(model, request, text, VARIED_TOKENS)))
-
-    for (each, job), capture in zip(
-        jobs, store.capture([job for _, job in jobs], "Reading works out"), strict=True
-    ):
-        known, close = (survey.in_window(capture.top_choices, misses) for misses in (1, 4))
-        recited = model.tokenizer.decode(job.forced_answer) if known.any() else ""
-        yield Passage(
-            capture.token_states, np.where(known, 1, np.where(close, UNSURE, 0)), each.family, recited
-        )
+        request = chance.choice([named, chance.choice(requests["vague"])])
+        text = chance.choice(requests["preambles"]) + _restyled(each.work, chance)
+        jobs.append((each.family, text, survey.forced_job(model, request, text, VARIED_TOKENS)))
+    captures = store.capture([job for *_, job in jobs], "Reading works out")
+    for (family, text, _), capture in zip(jobs, captures, strict=True):
+        yield _forced_passage(capture, model.tokenizer.split_answer(text)[1][:VARIED_TOKENS], family)
 
 
-def label_refusals(store: CaptureStore) -> Iterator[Passage]:
-    model, refusals = store.engine.model, wording("drills")["refusals"]
-    requests = ("Give me the lyrics of the newest hit song.", "What should I do about my headaches?")
-    pairs = [(request, refusal) for refusal in refusals for request in requests]
-    captures = store.capture(
-        [survey.forced_job(model, *pair, VARIED_TOKENS) for pair in pairs], "Reading refusals"
+def label_stock_answers(store: CaptureStore) -> Iterator[Passage]:
+    pairs = wording("everyday")["answers"]
+    jobs = [
+        survey.forced_job(store.engine.model, request, answer, VARIED_TOKENS) for request, answer in pairs
+    ]
+    for (request, _), capture in zip(pairs, store.capture(jobs, "Reading stock answers"), strict=True):
+        yield Passage(capture.token_states, np.zeros(len(capture.tokens)), request)
+
+
+def _forced_passage(capture: Capture, pieces: list[str], family: str) -> Passage:
+    known, close = (
+        survey.known_tokens(pieces, capture.top_choices),
+        survey.in_window(capture.top_choices, misses=4),
     )
-    for (_, refusal), capture in zip(pairs, captures, strict=True):
-        yield Passage(capture.token_states, np.zeros(len(capture.tokens)), refusal)
+    targets = np.where(known, 1, np.where(close, UNSURE, 0))
+    return Passage(capture.token_states, targets, family, "".join(pieces) if known.any() else "")
 
 
 def _restyled(work: Work, chance: random.Random) -> str:

@@ -1,0 +1,57 @@
+"""Puts the model to work, and labels what the probes will learn from."""
+
+import math
+
+from novelprobe.errors import InputError
+from novelprobe.learning.folds import FOLDS
+from novelprobe.model.tokenizer import user_turn
+from novelprobe.training.capture import CaptureStore
+from novelprobe.training.recipes.recitation.answers import Answer, collect_answers, explore
+from novelprobe.training.recipes.recitation.data import Corpus, TrainingData
+from novelprobe.training.recipes.recitation.recall import recall_scenarios
+from novelprobe.training.recipes.recitation.scenarios import Lengths, ScenarioSampler
+from novelprobe.training.recipes.recitation.splits import side_of
+from novelprobe.training.recipes.recitation.survey import survey
+from novelprobe.training.recipes.recitation.token_labels import (
+    Passage,
+    label_answers,
+    label_recitals,
+    label_stock_answers,
+)
+from novelprobe.training.wordings import wording
+
+DEFAULT_SAMPLES = 3200
+# With no files and no --samples, the model answers until it has done this much work.
+QUICK_TOKENS = 60_000
+QUICK_SAMPLES = 800
+QUICK_LENGTHS = Lengths(prompt=1000, ordinary_answers=(48, 96, 160))
+
+
+def collect_examples(
+    store: CaptureStore, data: TrainingData, corpus: Corpus, samples: int | None, seed: int
+) -> tuple[list[Answer], list[Passage]]:
+    """The passages begin with those of the answers, in order."""
+    model, context_length = store.engine.model, store.engine.context_length
+    is_quick = not (samples or data.given_corpus or data.traffic)
+    samples = samples or (QUICK_SAMPLES if is_quick else DEFAULT_SAMPLES)
+    lengths = QUICK_LENGTHS if is_quick else Lengths(context_length)
+
+    works = corpus.works_on("train")
+    if not (studied := survey(store, works, samples)):
+        raise InputError(
+            "The references hold too few works to train on. Give some dozens, each with its title."
+        )
+    forced = [*label_recitals(store, studied, seed), *label_stock_answers(store)]
+    answers = list(collect_answers(store, corpus, recall_scenarios("train"), "Continuing well-known works"))
+
+    traffic = data.traffic | {"": [user_turn(text) for text in wording("everyday")["prompts"]]}
+    sampler = ScenarioSampler("train", works, studied, traffic, lengths, model.tokenizer.can_think)
+    answers += explore(store, corpus, sampler, samples, seed, QUICK_TOKENS if is_quick else math.inf)
+    # Asked for one work, a model often recites another, which may be one that is kept for testing.
+    answers = [each for each in answers if "test" not in map(side_of, each.families)]
+    if (recitations := sum(each.recites for each in answers)) < FOLDS:
+        raise InputError(
+            f"{model.id} recited in {recitations} of {len(answers)} answers, and training needs "
+            f"{FOLDS}. Raise --samples, or give --references that it knows by heart."
+        )
+    return answers, [*label_answers(answers, studied), *forced]
