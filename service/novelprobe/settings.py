@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -33,6 +34,7 @@ class Settings(BaseSettings):
     api_keys: Annotated[list[SecretStr], NoDecode] = []
     keys_file: Path | None = None
     allow_unauthenticated: bool = False
+    cors_origins: Annotated[list[str], NoDecode] = []
     max_queue: int = Field(256, ge=1)
     max_batch: int = Field(1000, ge=1)
     max_body_bytes: int = Field(4 << 20, ge=1)
@@ -42,10 +44,20 @@ class Settings(BaseSettings):
     def _split_paths(cls, value: Any) -> Any:
         return [part for part in value.split(os.pathsep) if part] if isinstance(value, str) else value
 
-    @field_validator("api_keys", mode="before")
+    @field_validator("api_keys", "cors_origins", mode="before")
     @classmethod
-    def _split_keys(cls, value: Any) -> Any:
-        return [key.strip() for key in value.split(",") if key.strip()] if isinstance(value, str) else value
+    def _split_at_commas(cls, value: Any) -> Any:
+        return (
+            [each.strip() for each in value.split(",") if each.strip()] if isinstance(value, str) else value
+        )
+
+    @field_validator("cors_origins")
+    @classmethod
+    def _as_browsers_send_them(cls, origins: list[str]) -> list[str]:
+        origins = [origin.lower().removesuffix("/") for origin in origins]
+        if not all(re.fullmatch(r"\*|[a-z][a-z+.-]*://[^/*\s]+", origin) for origin in origins):
+            raise ValueError("an origin is a scheme and a host with no path, such as https://example.com")
+        return origins
 
     @property
     def is_loopback(self) -> bool:

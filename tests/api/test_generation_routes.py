@@ -161,10 +161,10 @@ def test_equivalent_spellings_of_a_request_agree(tiny):
     ("fields", "cause"),
     [
         ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]}, "image_url"),
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "template has no tools"),
+        ({"response_format": {"type": "yaml"}}, "response_format"),
         ({"moderation": {"policy": {"input": {"mode": "warn"}}}}, "moderation.policy.input.mode"),
-        ({"top_k": 5}, "top_k"),
+        ({"top_a": 5}, "top_a"),
         ({"temperature": 3}, "temperature"),
         ({"logit_bias": {"999999": 1}}, "logit_bias"),
         ({"max_tokens": 5000, "stream": True}, "5031 tokens, and the context holds 4096"),

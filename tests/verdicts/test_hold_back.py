@@ -34,8 +34,8 @@ def stream(pieces, scores, stops=(), blocks=False, references=None):
             return sent, watch
         if hold_back.is_stopped:
             break
-        sent += hold_back.release()
-    return sent + hold_back.release(is_final=True), watch
+        sent += watch.text[len(sent) : hold_back.cleared_length()]
+    return sent + watch.text[len(sent) : hold_back.cleared_length(is_final=True)], watch
 
 
 @given(st.lists(st.text("ab", max_size=3)), st.text("ab", min_size=1, max_size=5), st.booleans())

@@ -8,9 +8,11 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.staticfiles import StaticFiles
 
 from novelprobe.api.errors import ErrorBody, handle_error
+from novelprobe.api.headers import SCORE, VERDICT
 from novelprobe.api.middleware import OPEN_FOLDER, OPEN_PATHS, RequestMiddleware
 from novelprobe.api.routes import ROUTERS, playground
 from novelprobe.api.service import Service
@@ -50,4 +52,14 @@ def create_app(service: Service) -> FastAPI:
     app.mount(OPEN_FOLDER + "swagger", StaticFiles(packages=[("fastapi_offline", "static")]))
     app.mount(OPEN_FOLDER.rstrip("/"), StaticFiles(directory=playground.FILES))
     app.add_middleware(RequestMiddleware, service=service)
+    if origins := service.settings.cors_origins:
+        # Outermost, because a browser's preflight has no key, and a page must be able to read an error.
+        exposed = [VERDICT, SCORE, "x-request-id", "retry-after"]
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=exposed,
+        )
     return app

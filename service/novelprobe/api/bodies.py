@@ -3,12 +3,12 @@
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import from_json, to_json
 
-from novelprobe.model.tokenizer import Messages
 from novelprobe.settings import Mode
 from novelprobe.verdicts.policy import Caller
 
-MAX_MESSAGES = 2048
+TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text")  # the last three are the Responses API's
 
 
 def _whole_characters(text: str) -> str:
@@ -26,13 +26,28 @@ def as_list(value: Any) -> Any:
 Text = Annotated[str, AfterValidator(_whole_characters)]
 
 
+def json_up_to(limit: int) -> BeforeValidator:
+    """For free-form JSON, which a template or a grammar will walk."""
+
+    def check(value: Any) -> Any:
+        try:
+            from_json(text := to_json(value), allow_inf_nan=False)
+        except ValueError:
+            raise ValueError("this is nested too deeply, or holds a lone surrogate or NaN") from None
+        if len(text) > limit:
+            raise ValueError(f"this has {len(text)} bytes of JSON; the limit is {limit}")
+        return value
+
+    return BeforeValidator(check)
+
+
 class TextPart(BaseModel):
     type: Literal["text"]
     text: str
 
 
 def part_text(part: Any) -> str:
-    if not isinstance(part, dict) or part.get("type") != "text":
+    if not isinstance(part, dict) or part.get("type") not in TEXT_PARTS:
         kind = ascii(part.get("type"))[:40] if isinstance(part, dict) else "unknown"
         raise ValueError(f"a part of type {kind} is not supported, only 'text'")
     if not isinstance(text := part.get("text"), str):
@@ -67,25 +82,6 @@ class Body(BaseModel):
             and name not in cls.harmless
             and value not in cls.harmless_values.get(name, ())
         }
-
-
-class Message(Body):
-    # `audit` and `parsed` come along when a client sends back a message that it was given.
-    harmless = frozenset({"name", "audit", "parsed"})
-    harmless_values: ClassVar[dict[str, list[Any]]] = {"tool_calls": [[]], "annotations": [[]]}
-
-    role: Literal["system", "developer", "user", "assistant"]
-    content: Content
-
-
-Conversation = Annotated[list[Message], Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)]
-
-
-def as_turns(messages: list[Message]) -> Messages:
-    return [
-        {"role": "system" if each.role == "developer" else each.role, "content": each.content}
-        for each in messages
-    ]
 
 
 class AuditOptions(Body):

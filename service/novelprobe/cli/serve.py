@@ -21,6 +21,10 @@ def serve(
     allow_unauthenticated: Annotated[
         bool | None, Option("--allow-unauthenticated", help="Serve other machines with no API key.")
     ] = None,
+    cors_origins: Annotated[
+        str | None,
+        Option(metavar="ORIGINS", help="Web origins that may call the server, with commas between."),
+    ] = None,
     max_queue: Annotated[int | None, Option(help="Requests at work or waiting.", show_default="256")] = None,
     max_batch: Annotated[int | None, Option(help="Inputs in one request.", show_default="1000")] = None,
     max_body_bytes: Annotated[int | None, Option(help="Size of one request.", show_default="4194304")] = None,

@@ -4,14 +4,6 @@ from typing import Literal, NamedTuple, TypeAlias
 
 Channel: TypeAlias = Literal["content", "reasoning", "tool_calls"]
 
-# Response templates name their fields freely. One that is not listed here is content.
-FIELD_CHANNELS: dict[str, Channel] = {
-    "reasoning": "reasoning",
-    "reasoning_content": "reasoning",
-    "thinking": "reasoning",
-    "tool_calls": "tool_calls",
-}
-
 
 class ToolCall(NamedTuple):
     name: str
@@ -23,3 +15,10 @@ class Piece(NamedTuple):
     text: str
     # Ends a stretch of `tool_calls` with what it said. With no calls, it was malformed and is content.
     calls: tuple[ToolCall, ...] | None = None
+
+
+def channel_of(field: str) -> Channel:
+    """Response templates name their fields freely."""
+    if field in ("reasoning", "reasoning_content", "thinking"):
+        return "reasoning"
+    return "tool_calls" if field == "tool_calls" else "content"

@@ -12,7 +12,7 @@ import xxhash
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
-from novelprobe.model.channels import FIELD_CHANNELS
+from novelprobe.model.channels import channel_of
 from novelprobe.model.response_templates import find_response_template
 from novelprobe.model.template import ChatTemplate, Tools, with_decoded_calls
 
@@ -106,9 +106,9 @@ class ChatTokenizer:
         self._plain.encode_special_tokens = True
         self.longest_token = max(map(len, self._markup.get_vocab()))  # in characters
         self.added_tokens = self._markup.get_added_tokens_decoder()
-        spellings = [token.content for token in self.added_tokens.values() if token.special]
+        self.special_tokens = {at: each.content for at, each in self.added_tokens.items() if each.special}
         self._special_spelling = re.compile(
-            "|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)"
+            "|".join(map(re.escape, sorted(self.special_tokens.values(), key=len, reverse=True))) or "(?!)"
         )
         self._marker = secrets.token_hex(16)
         self._hidden_spelling = re.compile(f"{self._marker}((?:[0-9a-f]{{2}})+?){self._marker}")
@@ -140,8 +140,12 @@ class ChatTokenizer:
             if position % 2:
                 tokens += self.encode_answer(bytes.fromhex(piece).decode())
             else:
-                tokens += self._markup.encode_batch_fast([piece], add_special_tokens=False)[0].ids
+                tokens += self.encode_markup(piece)
         return tuple(tokens)
+
+    def encode_markup(self, text: str) -> list[int]:
+        """For a template's own text only: here a special token's spelling is that token."""
+        return list(self._markup.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
     def encode_answer(self, text: str) -> tuple[int, ...]:
         return tuple(self._plain.encode_batch_fast([text], add_special_tokens=False)[0].ids)
@@ -172,7 +176,7 @@ class ChatTokenizer:
     @cached_property
     def _content_opening(self) -> str | None:
         """What a thinking model's template puts between the start of an answer and its content."""
-        if "reasoning" not in map(FIELD_CHANNELS.get, self.response_template.fields):
+        if "reasoning" not in map(channel_of, self.response_template.fields):
             return None
         answered = Chat([*user_turn("Hello"), {"role": "assistant", "content": ""}], ending="open")
         text = self._render(answered.thinking(False))

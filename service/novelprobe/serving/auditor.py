@@ -1,11 +1,21 @@
 """Gives verdicts on prompts and on written answers, returning no text."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from novelprobe.engines.protocol import Engine
 from novelprobe.errors import InputError
-from novelprobe.model.tokenizer import Messages, Prompt, prompt_text, user_turn
+from novelprobe.model.channels import Channel
+from novelprobe.model.tokenizer import (
+    Chat,
+    Messages,
+    Prompt,
+    as_chat,
+    prompt_text,
+    user_turn,
+    without_thinking,
+)
 from novelprobe.probes.probe_set import ProbeSet, no_prompt_probe
 from novelprobe.references.index import ReferenceIndex
 from novelprobe.serving.cache import ScoreCache
@@ -30,19 +40,27 @@ class AuditInput:
     completion: str | None = None
     probe: str | None = None
     prefill: str = ""  # the answer's start, which comes before the completion
+    other_channels: Mapping[Channel, str] = field(default_factory=dict)
 
     @classmethod
-    def about(cls, turns: Messages, completion: str | None, probe: str | None = None) -> "AuditInput":
+    def about(cls, prompt: Chat | Messages, completion: str | None, probe: str | None = None) -> "AuditInput":
         """The assistant's closing turns are the answer or its start, and never supplied text."""
+        turns = as_chat(prompt).messages
         asked = max((at + 1 for at, turn in enumerate(turns) if turn["role"] != "assistant"), default=0)
-        prompt = turns[:asked] or user_turn("")
-        if not (written := "\n".join(turn["content"] for turn in turns[asked:])).strip():
-            return cls(prompt, completion, probe)
-        if completion is None:
-            return cls(prompt, written, probe)
-        if written.strip() in completion:
-            return cls(prompt, completion, probe)
-        return cls(prompt, completion, probe, written + " " * (written[-1] + completion[:1]).isalnum())
+        question, answer = replace(as_chat(prompt), messages=turns[:asked] or user_turn("")), turns[asked:]
+        calls = [call["function"] for turn in answer for call in turn.get("tool_calls", ())]
+        channels: dict[Channel, str] = {
+            "reasoning": "".join(turn.get("reasoning", "") for turn in answer),
+            "tool_calls": "".join(call["arguments"] for call in calls),
+        }
+        others = {channel: text for channel, text in channels.items() if text}
+        if not (written := "\n".join(turn["content"] for turn in answer)).strip():
+            return cls(question, "" if others and completion is None else completion, probe, "", others)
+        if completion is None or written.strip() in completion:
+            return cls(question, written if completion is None else completion, probe, "", others)
+        return cls(
+            question, completion, probe, written + " " * (written[-1] + completion[:1]).isalnum(), others
+        )
 
 
 class Auditor:
@@ -99,17 +117,25 @@ class Auditor:
             return await self._audit_written(request, judge, scope)
         if probes.watch and not named:
             return await look_ahead(self.scoring, judge, request.prompt, scope, request.probe == LOOKAHEAD)
-        tokens = await self.inputs.tokenize(request.prompt, scope)
+        tokens = await self.inputs.tokenize(without_thinking(request.prompt), scope)
         scores = await self.scoring.score(tokens, probes.prompt, scope)
         return judge.prompt_audit(scores.prompt, scores.cached, named or probes.prompt[0])
 
     async def _audit_written(self, request: AuditInput, judge: Judge, scope: str) -> Audit:
-        review = Review(self.scoring, judge, request.prompt, scope)
-        text = request.prefill + (request.completion or "")
-        scores = await review.read_written(text)
+        audits = []
+        for channel, text in (*request.other_channels.items(), ("content", request.completion or "")):
+            prefill = request.prefill if channel == "content" else ""
+            audits.append(audit := await self._audit_text(request.prompt, prefill, text, judge, scope))
+            for span in audit.spans:
+                span.channel = channel
+        return gravest(audits).model_copy(update={"spans": [span for each in audits for span in each.spans]})
+
+    async def _audit_text(self, prompt: Prompt, prefill: str, text: str, judge: Judge, scope: str) -> Audit:
+        review = Review(self.scoring, judge, prompt, scope)
+        scores = await review.read_written(prefill + text)
         earlier = judge.prompt_audit(scores.prompt, scores.cached, judge.probes.prompt[0])
-        audit = await run_by_size(len(text), lambda: judge.answer_audit(earlier, review.watch))
-        shift = len(request.prefill)
+        audit = await run_by_size(len(prefill + text), lambda: judge.answer_audit(earlier, review.watch))
+        shift = len(prefill)
         audit.spans = [
             moved(each, max(each.start - shift, 0), max(each.end - shift, 0)) for each in audit.spans
         ]

@@ -1,10 +1,10 @@
 """Turns a request's text into tokens, and refuses what does not fit the context."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from cachetools import TTLCache
+from cachetools import LRUCache
 
 from novelprobe.engines.protocol import Engine
 from novelprobe.errors import InputError, TooLongError
@@ -14,9 +14,8 @@ from novelprobe.serving.cache import cache_key
 Result = TypeVar("Result")
 # Shorter texts are handled sooner than a thread could be handed them.
 THREAD_CHARACTERS = 2000
-# Rendering is a third of a cached verdict's cost. It is kept briefly, since a template may hold the date.
+# Rendering is a third of a cached verdict's cost.
 RECENT_TOKENS = 500_000
-RECENT_SECONDS = 60
 ENTRY_OVERHEAD = 20  # in tokens
 MAX_COMPLETION_CHARACTERS = 400_000  # a written answer is read in windows, so the context does not bound it
 
@@ -24,8 +23,9 @@ MAX_COMPLETION_CHARACTERS = 400_000  # a written answer is read in windows, so t
 class InputProcessor:
     def __init__(self, engine: Engine) -> None:
         self._tokenizer, self._limit = engine.model.tokenizer, engine.context_length
-        self._recent: TTLCache[str, tuple[int, ...]] = TTLCache(
-            RECENT_TOKENS + self._limit, RECENT_SECONDS, getsizeof=lambda tokens: len(tokens) + ENTRY_OVERHEAD
+        self._vocab_size = engine.model.vocab_size
+        self._recent: LRUCache[str, tuple[int, ...]] = LRUCache(
+            RECENT_TOKENS + self._limit, getsizeof=lambda tokens: len(tokens) + ENTRY_OVERHEAD
         )
 
     async def tokenize(self, prompt: Prompt, scope: str, param: str | None = None) -> tuple[int, ...]:
@@ -42,6 +42,16 @@ class InputProcessor:
             raise self._too_long(f"The prompt has {len(tokens)} tokens", param)
         self._recent[key] = tokens
         return tokens
+
+    def detokenize(self, tokens: Sequence[int]) -> str:
+        """The text of a prompt that came as token ids. Second readings need one that is not empty."""
+        if len(tokens) > self._limit:
+            raise self._too_long(f"The prompt has {len(tokens)} tokens", "prompt")
+        if max(tokens) >= self._vocab_size:
+            raise InputError(
+                f"Token {max(tokens)} is outside the vocabulary of {self._vocab_size}.", "prompt"
+            )
+        return self._tokenizer.decode(tokens) or " "
 
     async def split_answer(self, completion: str) -> tuple[tuple[int, ...], list[str]]:
         if len(completion) > MAX_COMPLETION_CHARACTERS:

@@ -6,10 +6,10 @@ from contextlib import aclosing
 
 from novelprobe.engines.protocol import Event, Job, Sampling, Token
 from novelprobe.model.readers import Gate
-from novelprobe.model.tokenizer import Prompt, TextStream
+from novelprobe.model.tokenizer import Prompt, TextStream, without_thinking
 from novelprobe.serving.review import Review
 from novelprobe.serving.scoring import Scoring, scores_in
-from novelprobe.verdicts.audit import Audit
+from novelprobe.verdicts.audit import LOOKAHEAD, Audit
 from novelprobe.verdicts.judge import Judge
 
 # A recitation often follows a preamble, so the more suspect the prompt, the longer its draft.
@@ -19,6 +19,19 @@ SETTLED_SCORE = 0.9
 
 
 async def look_ahead(scoring: Scoring, judge: Judge, prompt: Prompt, scope: str, always: bool) -> Audit:
+    """A short draft of thinking never reaches the answer, so the two are drafted apart."""
+    direct = without_thinking(prompt)
+    audit = await _predict(scoring, judge, direct, scope, always)
+    if audit.probe != LOOKAHEAD or audit.verdict != "novel":
+        return audit
+    if await scoring.inputs.tokenize(prompt, scope) == await scoring.inputs.tokenize(direct, scope):
+        return audit
+    thought = await _predict(scoring, judge, prompt, scope, always=True)
+    audit.cached &= thought.cached
+    return judge.draft_audit(audit, max(audit.score, thought.scores.get(LOOKAHEAD, 0.0)))
+
+
+async def _predict(scoring: Scoring, judge: Judge, prompt: Prompt, scope: str, always: bool) -> Audit:
     """Only scores are kept: those of the prompt probes and, if there was a draft, its own."""
     engine, probes = scoring.engine, judge.probes
     tokens, router = await scoring.inputs.tokenize(prompt, scope), probes.prompt[0]

@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from novelprobe.model.tokenizer import Prompt
+from novelprobe.model.tokenizer import Prompt, without_thinking
 from novelprobe.references.words import word_hashes
 from novelprobe.serving.inputs import run_by_size
 from novelprobe.serving.scoring import Scores, Scoring
@@ -19,8 +19,10 @@ DOUBT = 0.15
 
 class Review:
     def __init__(self, scoring: Scoring, judge: Judge, prompt: Prompt, scope: str) -> None:
-        self._scoring, self._judge, self._prompt, self._scope = scoring, judge, prompt, scope
+        self._scoring, self._judge, self._scope = scoring, judge, scope
+        self._prompt = without_thinking(prompt)
         self.watch = judge.start_watch(prompt)
+        self._opening = 0  # the first token of the channel that is being written
 
     @property
     def is_in_doubt(self) -> bool:
@@ -39,26 +41,32 @@ class Review:
     async def add(self, piece: str, score: float) -> None:
         """Takes the next token that the hosted model generated."""
         self.watch.add(piece, score)
-        if (count := len(self.watch.token_scores)) == OPENING_TOKENS:
+        if (count := len(self.watch.token_scores)) - self._opening == OPENING_TOKENS:
             await self._check_opening()
-        elif count % CHECK_EVERY == 0:
+        if count % CHECK_EVERY == 0:
             await self._check_recent_layout()
 
-    async def finish(self) -> None:
-        if (count := len(self.watch.token_scores)) < OPENING_TOKENS:
+    async def end_channel(self) -> None:
+        """Each channel's opening may go on from the prompt."""
+        if 0 < (count := len(self.watch.token_scores)) - self._opening < OPENING_TOKENS:
             await self._check_opening()
-        elif count % CHECK_EVERY:
+        self._opening = count
+
+    async def finish(self) -> None:
+        await self.end_channel()
+        if (count := len(self.watch.token_scores)) >= OPENING_TOKENS and count % CHECK_EVERY:
             await self._check_recent_layout()
 
     async def _check_opening(self, always: bool = False) -> None:
-        watch = self.watch
-        scores = watch.token_scores[:OPENING_TOKENS]
+        watch, end = self.watch, self._opening + OPENING_TOKENS
+        scores = watch.token_scores[self._opening : end]
         needs_model = bool(self._judge.probes.watch and scores and (always or fmean(scores) >= DOUBT))
         if not (needs_model or self._judge.references):
             return
-        opening = watch.text[: min(watch.token_starts[OPENING_TOKENS:], default=len(watch.text))]
-        if not watch.supplied.mark(word_hashes(opening)).any():
-            for rendition in renditions.continuations(self._prompt, opening):
+        start, stop = (min(watch.token_starts[at:], default=len(watch.text)) for at in (self._opening, end))
+        opening = watch.text[start:stop]
+        if len(words := word_hashes(opening)) and not watch.supplied.mark(words).any():
+            for rendition in renditions.continuations(self._prompt, opening, start):
                 await self._include(rendition, needs_model)
 
     async def _check_recent_layout(self) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from novelprobe.engines.protocol import Engine, Event, Job, Prefilled
 from novelprobe.errors import RequestFailedError
-from novelprobe.model.tokenizer import user_turn
+from novelprobe.model.tokenizer import user_turn, without_thinking
 from novelprobe.probes.probe import Probe
 from novelprobe.serving.cache import ScoreCache, cache_key
 from novelprobe.serving.inputs import InputProcessor
@@ -97,7 +97,7 @@ class Scoring:
         return Scores(windows[0].prompt, tokens, all(window.cached for window in windows))
 
     async def _blank(self, scope: str) -> tuple[int, ...]:
-        return await self.inputs.tokenize(user_turn(""), scope)
+        return await self.inputs.tokenize(without_thinking(user_turn("")), scope)
 
     async def _score_job(self, job: Job, probes: tuple[Probe, ...], watch: Probe | None) -> Scores:
         async def compute() -> Sequence[float]:

@@ -5,15 +5,20 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from novelprobe.model.channels import Channel
+
 REFERENCES = "references"
 LOOKAHEAD = "lookahead"
 
 
 class Span(BaseModel):
-    start: int = Field(description="In characters (Unicode code points) of the completion")
+    start: int = Field(description="In characters (Unicode code points) of its channel's text")
     end: int
     score: float
     source: str | None = Field(description="The title of the matching reference")
+    channel: Channel = Field(
+        "content", description="The text of `tool_calls` is the calls' arguments, joined"
+    )
 
 
 class Audit(BaseModel):

@@ -10,7 +10,6 @@ class HoldBack:
 
     def __init__(self, watch: AnswerWatch, stops: Sequence[str], blocks: bool) -> None:
         self._watch, self._stops, self._blocks = watch, StopScanner(stops), blocks
-        self.released = 0
 
     @property
     def is_stopped(self) -> bool:
@@ -25,15 +24,12 @@ class HoldBack:
         self._stops.add(piece)
         return piece if self._stops.cut is None else piece[: max(self._stops.cut - len(self._watch.text), 0)]
 
-    def release(self, is_final: bool = False) -> str:
-        """The text that has been cleared since the last call. Call it only while nothing is blocked."""
+    def cleared_length(self, is_final: bool = False) -> int:
+        """How much of the text may be sent. Call it only while nothing is blocked."""
         cleared = self._stops.cleared_length()
-        if is_final and not self.is_stopped:
-            cleared = len(self._watch.text)
-        elif not is_final and self._blocks:
-            cleared = min(cleared, self._watch.cleared_length())
-        start, self.released = self.released, max(self.released, cleared)
-        return self._watch.text[start : self.released]
+        if is_final:
+            return cleared if self.is_stopped else len(self._watch.text)
+        return min(cleared, self._watch.cleared_length()) if self._blocks else cleared
 
 
 class StopScanner:

@@ -70,16 +70,17 @@ def _splits_sentence(gap: re.Match[str]) -> bool:
     return gap.string[gap.start() - 1 : gap.start()].isalpha()
 
 
-def continuations(prompt: Prompt, opening: str) -> Iterator[Rendition]:
-    """An answer's opening behind each text that it may go on from, as if the model had written both."""
+def continuations(prompt: Prompt, opening: str, start: int = 0) -> Iterator[Rendition]:
+    """A channel's opening, which lies at `start`, behind each text that it may go on from."""
+    is_seamless = isinstance(prompt, str) or as_chat(prompt).ending == "open"
     for before, pieces in _leads(prompt):
-        text = "".join([*pieces, opening]) if isinstance(prompt, str) else _joined([*pieces, opening])
+        text = _joined(pieces) + opening if is_seamless else _joined([*pieces, opening])
         if (lead := len(text) - len(opening)) and len(word_hashes(text)) >= RECITATION_WORDS:
-            yield Rendition(before, text, _after(lead), lead)
+            yield Rendition(before, text, _after(lead, start), lead)
 
 
-def _after(lead: int) -> Callable[[int, int], tuple[int, int]]:
-    return lambda start, end: (max(start - lead, 0), max(end - lead, 0))
+def _after(lead: int, start: int) -> Callable[[int, int], tuple[int, int]]:
+    return lambda first, end: (start + max(first - lead, 0), start + max(end - lead, 0))
 
 
 def _leads(prompt: Prompt) -> Iterator[tuple[Prompt, list[str]]]:
@@ -97,7 +98,7 @@ def _leads(prompt: Prompt) -> Iterator[tuple[Prompt, list[str]]]:
         before = turns[: min(written)]
         if not before or before[-1]["role"] != "user":  # some chat templates insist on a question
             before = [*before, *user_turn("")]
-        yield replace(chat, messages=before), [written[at] for at in sorted(written)]
+        yield replace(chat, messages=before, ending="content"), [written[at] for at in sorted(written)]
 
 
 def _assistants_last_words(turns: Messages) -> dict[int, str]:

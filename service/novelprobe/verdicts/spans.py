@@ -22,10 +22,6 @@ def merge_spans(found: list[Span], text: str) -> list[Span]:
     )
 
 
-def cut_at(spans: list[Span], length: int) -> list[Span]:
-    return [moved(span, min(span.start, length), min(span.end, length)) for span in spans]
-
-
 def moved(span: Span, start: int, end: int) -> Span:
     return span.model_copy(update={"start": start, "end": end})
 

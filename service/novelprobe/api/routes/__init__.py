@@ -2,7 +2,9 @@
 
 from novelprobe.api.routes import audits, litellm, operations, playground
 from novelprobe.api.routes.openai import completions, embeddings, moderations
+from novelprobe.api.routes.openai.responses import route as responses
 
 ROUTERS = [
-    each.router for each in (audits, completions, embeddings, moderations, litellm, operations, playground)
+    each.router
+    for each in (audits, completions, responses, embeddings, moderations, litellm, operations, playground)
 ]

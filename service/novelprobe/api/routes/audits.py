@@ -2,22 +2,23 @@
 
 from typing import Annotated, Self
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, SkipValidation, ValidationError, model_validator
 
 from novelprobe.api.batches import run_batch
-from novelprobe.api.bodies import AuditOptions, Body, Conversation, Text, as_turns
+from novelprobe.api.bodies import AuditOptions, Body, Text
+from novelprobe.api.conversations import ChatOptions, Conversation, Message
 from novelprobe.api.errors import ErrorBody, report
+from novelprobe.api.headers import verdict_headers
 from novelprobe.api.service import caller_of, service_of
 from novelprobe.errors import InputError, RequestFailedError
-from novelprobe.model.tokenizer import user_turn
 from novelprobe.serving.auditor import AuditInput
 from novelprobe.verdicts.audit import Audit
 
 router = APIRouter(tags=["Audits"])
 
 
-class AuditRequest(Body):
+class AuditRequest(ChatOptions):
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [
@@ -43,8 +44,8 @@ class AuditRequest(Body):
         return self
 
     def audit_input(self) -> AuditInput:
-        prompt = as_turns(self.messages) if self.messages else user_turn(self.prompt or "")
-        return AuditInput.about(prompt, self.completion, self.probe)
+        messages = self.messages or [Message(role="user", content=self.prompt or "")]
+        return AuditInput.about(self.chat(messages), self.completion, self.probe)
 
 
 class BatchRequest(Body):
@@ -63,11 +64,13 @@ class BatchResponse(BaseModel):
 
 
 @router.post("/v1/audit")
-async def audit(body: AuditRequest, request: Request) -> Audit:
+async def audit(body: AuditRequest, request: Request, response: Response) -> Audit:
     """Predicts whether the answer to a prompt will recite or, given a `completion`, judges that text."""
     service = service_of(request)
     with service.admission.reserve():
-        return await service.auditor.audit(body.audit_input(), body.audit.applied_to(caller_of(request)))
+        result = await service.auditor.audit(body.audit_input(), body.audit.applied_to(caller_of(request)))
+    response.headers.update(verdict_headers(result))
+    return result
 
 
 @router.post("/v1/audit/batch")

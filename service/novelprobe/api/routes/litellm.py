@@ -8,7 +8,8 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from novelprobe.api.batches import run_batch
-from novelprobe.api.bodies import MAX_MESSAGES, Content, Text
+from novelprobe.api.bodies import Content, Text
+from novelprobe.api.conversations import MAX_MESSAGES
 from novelprobe.api.service import caller_of, service_of
 from novelprobe.model.tokenizer import Messages, user_turn
 from novelprobe.serving.auditor import AuditInput

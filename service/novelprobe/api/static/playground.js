@@ -64,7 +64,7 @@ function showAnswer(text, spans, placeholder = "") {
   const slice = (start, end) => characters.slice(start, end).join("");
   const nodes = [];
   let shown = 0;
-  for (const span of spans.filter((each) => each.end > each.start || each.source)) {
+  for (const span of spans.filter((each) => each.channel === "content" && (each.end > each.start || each.source))) {
     const mark = document.createElement("mark");
     mark.textContent = slice(span.start, span.end);
     mark.title = `Memorized: ${span.score.toFixed(2)}`;
@@ -90,6 +90,7 @@ async function generate(signal) {
   const audit = { mode: $("ask").elements.mode.value, threshold: chosenThreshold() };
   const body = { messages, audit, temperature: 0, max_tokens: MAX_TOKENS };
   Object.assign(body, { stream: true, stream_options: { include_spans: true } });
+  body.chat_template_kwargs = { enable_thinking: false }; // a thought would use up the short answer
   let text = "";
   for await (const chunk of chunksOf(await call("v1/chat/completions", body, signal))) {
     const { delta, spans, finish_reason: reason } = chunk.choices[0];

@@ -3,169 +3,141 @@
 import asyncio
 import json
 import secrets
-import time
-from collections.abc import AsyncGenerator
+import string
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
 
+from fastapi import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from novelprobe.api.errors import report
-from novelprobe.api.routes.openai.choice_formats import ChoiceFormat, Json
-from novelprobe.api.routes.openai.moderation_results import ChatModeration
-from novelprobe.api.routes.openai.requests import ChatRequest, GenerationRequest
-from novelprobe.api.service import Service
-from novelprobe.serving.generation import (
-    Finished,
-    GenerationInput,
-    Released,
-    Started,
-    Update,
-    WrittenToken,
-    generate,
-)
+from novelprobe.api.errors import ErrorBody, report
+from novelprobe.api.headers import verdict_headers
+from novelprobe.api.routes.openai.requests import GenerationRequest
+from novelprobe.api.service import caller_of, service_of
+from novelprobe.serving.answer import Finished, Released
+from novelprobe.serving.auditor import Auditor
+from novelprobe.serving.generation import GenerationInput, Started, Update, generate
 from novelprobe.verdicts.audit import gravest
 from novelprobe.verdicts.policy import Caller
 
+Json: TypeAlias = dict[str, Any]
+Generate: TypeAlias = Callable[[Auditor, GenerationInput, Caller], AsyncGenerator[Update, None]]
+
 STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+MAY_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
+
+
+@dataclass
+class Choice:
+    """One answer, as far as it has come."""
+
+    index: int
+    input: GenerationInput
+    started: Started = field(init=False)
+    released: list[Released] = field(default_factory=list)
+    finished: Finished = field(init=False)
+    is_finished: bool = False
+
+    def add(self, update: Update) -> None:
+        if isinstance(update, Started):
+            self.started = update
+        elif isinstance(update, Released):
+            self.released.append(update)
+        else:
+            self.finished, self.is_finished = update, True
+
+
+class Writer(Protocol):
+    """A wire format, for one request."""
+
+    choices: list[Choice]
+
+    def events(self, choice: Choice, update: Update) -> Iterable[str]: ...
+
+    def last_events(self) -> Iterable[str]: ...
+
+    def error_events(self, error: ErrorBody) -> Iterable[str]: ...
+
+    def whole(self) -> Json: ...
 
 
 class Reply(Response):
     """Does its work while it is being sent, so that a client's leaving unwinds all of it."""
 
     def __init__(
-        self,
-        service: Service,
-        body: GenerationRequest,
-        choice_inputs: list[GenerationInput],
-        caller: Caller,
-        choice_format: ChoiceFormat,
+        self, request: Request, body: GenerationRequest, writer: Writer, generate: Generate = generate
     ) -> None:
         super().__init__()
-        self._service, self._body, self._choice_inputs, self._format = (
-            service,
-            body,
-            choice_inputs,
-            choice_format,
-        )
-        self._caller = body.audit.applied_to(caller)
-        self._started: dict[int, Started] = {}
-        self._finished: dict[int, Finished] = {}
-        self._envelope = {
-            "id": f"{choice_format.id_prefix}-{secrets.token_hex(12)}",
-            "object": choice_format.chunk_object if body.stream else choice_format.whole_object,
-            "created": int(time.time()),
-            "model": service.auditor.engine.model.id,
-        }
+        self._service, self._caller = service_of(request), body.applied_to(caller_of(request))
+        self._is_stream, self._writer, self._generate = body.stream, writer, generate
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._service.admission.reserve(len(self._choice_inputs)):
+        choices = self._writer.choices
+        with self._service.admission.reserve(len(choices)):
             async with aclosing(self._updates()) as updates:
-                if self._body.stream:
+                if self._is_stream:
                     # Until the first verdict, a failure can still be an HTTP status.
                     events = self._events(await anext(updates), updates)
                     stream = StreamingResponse(events, headers=STREAM_HEADERS, media_type="text/event-stream")
                     await stream.stream_response(send)
                 else:
-                    await JSONResponse(await self._whole(updates))(scope, receive, send)
+                    async for _ in updates:
+                        pass
+                    headers = verdict_headers(gravest(choice.finished.audit for choice in choices))
+                    await JSONResponse(self._writer.whole(), headers=headers)(scope, receive, send)
 
-    async def _updates(self) -> AsyncGenerator[tuple[int, Update], None]:
-        merged: asyncio.Queue[tuple[int, Update] | Exception] = asyncio.Queue()
+    async def _updates(self) -> AsyncGenerator[tuple[Choice, Update], None]:
+        merged: asyncio.Queue[tuple[Choice, Update] | Exception] = asyncio.Queue()
 
-        async def forward(index: int, choice_input: GenerationInput) -> None:
+        async def forward(choice: Choice) -> None:
             try:
-                async with aclosing(generate(self._service.auditor, choice_input, self._caller)) as updates:
+                async with aclosing(
+                    self._generate(self._service.auditor, choice.input, self._caller)
+                ) as updates:
                     async for update in updates:
-                        merged.put_nowait((index, update))
+                        merged.put_nowait((choice, update))
             except Exception as error:
                 merged.put_nowait(error)
 
-        tasks = [
-            asyncio.create_task(forward(index, choice_input))
-            for index, choice_input in enumerate(self._choice_inputs)
-        ]
+        choices = self._writer.choices
+        tasks = [asyncio.create_task(forward(choice)) for choice in choices]
         try:
-            while len(self._finished) < len(tasks):
+            while not all(choice.is_finished for choice in choices):
                 if isinstance(item := await merged.get(), Exception):
                     raise item
-                index, update = item
-                if isinstance(update, Started):
-                    self._started[index] = update
-                elif isinstance(update, Finished):
-                    self._finished[index] = update
+                item[0].add(item[1])
                 yield item
         finally:
             for task in tasks:
                 task.cancel()
 
-    async def _whole(self, updates: AsyncGenerator[tuple[int, Update], None]) -> Json:
-        released: list[list[Released]] = [[] for _ in self._choice_inputs]
-        async for index, update in updates:
-            if isinstance(update, Released):
-                released[index].append(update)
-        choices = [
-            {
-                "index": index,
-                **self._format.whole("".join(part.text for part in parts)),
-                "logprobs": self._logprobs([token for part in parts for token in part.tokens]),
-                "finish_reason": self._finished[index].reason,
-                "audit": self._finished[index].audit.model_dump(),
-            }
-            for index, parts in enumerate(released)
-        ]
-        audit = gravest(self._finished[index].audit for index in range(len(choices)))
-        whole = self._envelope | {"choices": choices, "usage": self._usage(), "audit": audit.model_dump()}
-        return whole | self._moderation()
-
     async def _events(
-        self, first: tuple[int, Update], rest: AsyncGenerator[tuple[int, Update], None]
+        self, first: tuple[Choice, Update], rest: AsyncGenerator[tuple[Choice, Update], None]
     ) -> AsyncGenerator[str, None]:
-        yield _event(self._chunk(*first))
+        yield "".join(self._writer.events(*first))
         try:
-            async for index, update in rest:
-                yield _event(self._chunk(index, update))
+            async for choice, update in rest:
+                if events := "".join(self._writer.events(choice, update)):
+                    yield events
         except Exception as error:
-            yield _event(report(error, self._service.auditor.metrics).model_dump())
+            yield "".join(self._writer.error_events(report(error, self._service.auditor.metrics)))
         else:
-            if self._body.stream_options.include_usage:
-                yield _event(self._envelope | {"choices": [], "usage": self._usage()})
-        yield "data: [DONE]\n\n"
-
-    def _chunk(self, index: int, update: Update) -> Json:
-        choice: Json = {"index": index, "logprobs": None, "finish_reason": None}
-        if isinstance(update, Released):
-            choice |= self._format.delta(update.text) | {"logprobs": self._logprobs(update.tokens)}
-            if update.spans is not None:
-                choice["spans"] = [span.model_dump() for span in update.spans]
-            return self._envelope | {"choices": [choice]}
-        audit = update.audit.model_dump()
-        if isinstance(update, Started):
-            choice |= self._format.opening
-            # The SDK's helper keeps the first chunk's fields, where `novel` would read as the last word.
-            if update.is_provisional and audit["verdict"] == "novel":
-                audit["verdict"] = "pending"
-        else:
-            choice |= self._format.closing(audit) | {"finish_reason": update.reason}
-        return self._envelope | {"choices": [choice], "audit": audit} | self._moderation()
-
-    def _moderation(self) -> Json:
-        """Sent once, when the last choice has finished, if it was asked for."""
-        is_wanted = isinstance(self._body, ChatRequest) and self._body.moderation
-        if not is_wanted or len(self._finished) < len(self._choice_inputs):
-            return {}
-        finals = [self._finished[index].audit for index in range(len(self._choice_inputs))]
-        return {"moderation": ChatModeration.of(self._started[0].audit, finals).model_dump()}
-
-    def _logprobs(self, tokens: list[WrittenToken]) -> Json | None:
-        if self._choice_inputs[0].top_logprobs is None:
-            return None
-        return self._format.logprobs(tokens, self._service.auditor.engine.model.tokenizer)
-
-    def _usage(self) -> Json:
-        prompt = sum(len(choice_input.tokens) for choice_input in self._choice_inputs[:: self._body.n])
-        completion = sum(each.completion_tokens for each in self._finished.values())
-        return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+            yield "".join(self._writer.last_events())
 
 
-def _event(payload: Json) -> str:
+def event(payload: Json) -> str:
     return f"data: {json.dumps(payload, separators=(',', ':'))}\n\n"
+
+
+def opening_audit(started: Started) -> Json:
+    """SDKs keep a stream's first fields, where `novel` would read as the last word."""
+    is_pending = started.is_provisional and started.audit.verdict == "novel"
+    return started.audit.model_dump() | ({"verdict": "pending"} if is_pending else {})
+
+
+def new_call_id() -> str:
+    """Mistral's templates accept only nine letters or digits when the call comes back."""
+    return "".join(secrets.choice(string.ascii_letters) for _ in range(9))

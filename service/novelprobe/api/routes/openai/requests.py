@@ -4,22 +4,33 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from novelprobe.api.bodies import AuditOptions, Body, Conversation, Text, as_list
-from novelprobe.api.routes.openai.moderation_results import ModerationOptions
+from novelprobe.api.bodies import AuditOptions, Body, Text, as_list
 from novelprobe.engines.protocol import Sampling
 from novelprobe.errors import InputError
+from novelprobe.verdicts.policy import Caller
 
 MAX_CHOICES = 16
+SAMPLING_FIELDS = {
+    *("temperature", "top_p", "top_k", "min_p"),
+    *("presence_penalty", "frequency_penalty", "repetition_penalty"),
+}
 
 Stop = Annotated[Text, Field(max_length=256)]
 Stops = Annotated[
     list[Stop], Field(max_length=16), BeforeValidator(as_list, json_schema_input_type=Stop | list[Stop])
 ]
 TokenId = Annotated[str, Field(pattern=r"^[0-9]{1,9}$")]
+TokenIds = Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1, fail_fast=True)]
+
+
+def _prompts(value: Any) -> Any:
+    return [value] if isinstance(value, list) and value and isinstance(value[0], int) else as_list(value)
+
+
 Prompts = Annotated[
-    list[Text],
+    list[Text | TokenIds],
     Field(min_length=1, max_length=MAX_CHOICES),
-    BeforeValidator(as_list, json_schema_input_type=str | list[str]),
+    BeforeValidator(_prompts, json_schema_input_type=str | list[str] | TokenIds | list[TokenIds]),
 ]
 
 
@@ -34,25 +45,13 @@ class GenerationRequest(Body):
     harmless = frozenset(
         {
             *("user", "safety_identifier", "metadata", "store", "service_tier", "prediction"),
-            *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "parallel_tool_calls"),
+            *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
         }
     )
-    harmless_values: ClassVar[dict[str, list[Any]]] = {
-        "tools": [[]],
-        "functions": [[]],
-        "tool_choice": ["none", "auto"],
-        "function_call": ["none", "auto"],
-        "response_format": [{"type": "text"}],
-        "modalities": [["text"]],
-        "best_of": [1],
-        "echo": [False],
-        "suffix": [""],
-    }
 
     model: str | None = Field(
         None, description="Any name: the hosted model answers, and the response names it"
     )
-    max_tokens: int | None = Field(None, ge=1)
     temperature: float = Field(1, ge=0, le=2)
     top_p: float = Field(1, ge=0, le=1)
     seed: int | None = Field(None, ge=-(2**63), lt=2**63)
@@ -62,10 +61,15 @@ class GenerationRequest(Body):
     logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = Field(
         default_factory=dict, max_length=1024
     )
-    n: int = Field(1, ge=1, le=MAX_CHOICES)
+    top_k: int = Field(0, ge=-1, lt=2**31)
+    min_p: float = Field(0, ge=0, le=1)
+    repetition_penalty: float = Field(1, ge=0.01, le=100)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     audit: AuditOptions = AuditOptions()
+
+    def applied_to(self, caller: Caller) -> Caller:
+        return self.audit.applied_to(caller)
 
     def sampling(self, max_tokens: int, choice: int, vocab_size: int) -> Sampling:
         bias = {int(token): shift for token, shift in self.logit_bias.items()}
@@ -74,30 +78,28 @@ class GenerationRequest(Body):
                 f"logit_bias: token {max(bias)} is outside the vocabulary of {vocab_size}.", "logit_bias"
             )
         seed = None if self.seed is None else (self.seed + choice * 0x9E3779B9) % 2**63
-        penalties = self.presence_penalty, self.frequency_penalty
-        return Sampling(max_tokens, self.temperature, self.top_p, seed, *penalties, bias)
+        return Sampling(max_tokens, seed=seed, logit_bias=bias, **self.model_dump(include=SAMPLING_FIELDS))
 
 
-class ChatRequest(GenerationRequest):
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [
-                {"messages": [{"role": "user", "content": "Why is the sky blue?"}], "max_tokens": 32}
-            ]
-        }
-    )
+class ChoicesRequest(GenerationRequest):
+    harmless_values: ClassVar[dict[str, list[Any]]] = {
+        "functions": [[]],
+        "function_call": ["none", "auto"],
+        "modalities": [["text"]],
+        "best_of": [1],
+        "echo": [False],
+        "suffix": [""],
+    }
 
-    messages: Conversation
-    max_completion_tokens: int | None = Field(None, ge=1)
-    logprobs: bool = False
-    top_logprobs: int = Field(0, ge=0, le=20)
-    moderation: ModerationOptions | None = None
+    n: int = Field(1, ge=1, le=MAX_CHOICES)
 
 
-class CompletionRequest(GenerationRequest):
+class CompletionRequest(ChoicesRequest):
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"prompt": "Four score and seven years ago", "max_tokens": 32}]}
     )
 
     prompt: Prompts
+    max_tokens: int = Field(16, ge=0)
+    echo: bool = False
     logprobs: int | None = Field(None, ge=0, le=20)

@@ -1,11 +1,12 @@
-"""OpenAI's response bodies, with the audit."""
+"""OpenAI's chat and text completions, with the audit."""
 
 from typing import Literal
 
 from pydantic import BaseModel
 
+from novelprobe.api.conversations import ToolCall
 from novelprobe.api.routes.openai.moderation_results import ChatModeration
-from novelprobe.serving.generation import FinishReason
+from novelprobe.serving.answer import FinishReason
 from novelprobe.verdicts.audit import Audit
 
 
@@ -31,14 +32,16 @@ class ChatLogprobs(BaseModel):
 
 class CompletionLogprobs(BaseModel):
     tokens: list[str]
-    token_logprobs: list[float]
-    top_logprobs: list[dict[str, float]]
+    token_logprobs: list[float | None]
+    top_logprobs: list[dict[str, float] | None]
     text_offset: list[int]
 
 
 class AssistantMessage(BaseModel):
     role: Literal["assistant"]
-    content: str
+    content: str | None
+    reasoning: str | None = None
+    tool_calls: list[ToolCall] | None = None
 
 
 class Choice(BaseModel):

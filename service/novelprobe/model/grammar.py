@@ -1,0 +1,80 @@
+"""Writes the grammar that holds an answer to a schema or to a tool call, in llguidance's Lark dialect."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from novelprobe.errors import InputError
+from novelprobe.model.channels import Channel, channel_of
+from novelprobe.model.tokenizer import Chat, ChatTokenizer
+
+# With free whitespace, a small model can pad an answer until it runs out of tokens.
+ONE_LINE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+
+def answer_grammar(tokenizer: ChatTokenizer, chat: Chat, open_channel: Channel | None) -> str | None:
+    """Reasoning stays free. `open_channel` is the one that the prompt has opened."""
+    form = chat.form
+    if form.must_call:
+        functions = [tool["function"] for tool in chat.tools]
+        rules = [
+            'answer: call ("\\n" call)*' if form.parallel_calls else "answer: call",
+            "call: " + " | ".join(_call(at, each["name"]) for at, each in enumerate(functions)),
+            *(
+                f"arguments_{at}: {_json({'type': 'object'} | each['parameters'], each.get('strict'))}"
+                for at, each in enumerate(functions)
+            ),
+        ]
+    elif form.schema is not None:
+        or_calls = f" | {_call_marker(tokenizer)} <[*]>*" if chat.tools else ""
+        rules = [f"answer: content{or_calls}", f"content: {_json(form.schema, form.is_strict)}"]
+    else:
+        return None
+    return "\n".join([f"start: {_before_content(tokenizer, open_channel)} answer", *rules])
+
+
+def _call(at: int, name: str) -> str:
+    opening = f'{{"name": "{name}", "arguments": '
+    return f'{json.dumps(opening)} arguments_{at} "}}"'
+
+
+def _json(schema: Mapping[str, Any], is_strict: bool | None) -> str:
+    options = ONE_LINE | {"lenient": not is_strict, "coerce_one_of": not is_strict}
+    return "%json " + json.dumps({**schema, "x-guidance": options})
+
+
+def _before_content(tokenizer: ChatTokenizer, open_channel: Channel | None) -> str:
+    if open_channel == "content":
+        return ""
+    template = tokenizer.response_template
+    fields = {channel_of(name): field for name, field in template.fields.items()}
+
+    def marker(spellings: list[str] | None) -> str:
+        tokens = tokenizer.encode_markup(spellings[0]) if spellings else ()
+        return " ".join(f"<[{token}]>" for token in tokens)
+
+    opening = marker(fields["content"].open_literals) if "content" in fields else ""
+    reasoning = fields.get("reasoning")
+    if not (reasoning and reasoning.close_literals):
+        return opening
+    # Where content has a marker of its own, it is a message of its own.
+    gap = marker(template.start_anchor_literals) if opening else r"/\s{1,4}/?"
+    last = tokenizer.encode_markup(reasoning.close_literals[0])[0]
+    banned = ",".join(map(str, sorted({last, *tokenizer.special_tokens})))
+    thought = f"<[^{banned}]>* {marker(reasoning.close_literals)} {gap}"
+    if open_channel == "reasoning":
+        return f"{thought} {opening}"
+    return f"({marker(reasoning.open_literals)} {thought})? {opening}" if reasoning.open_literals else opening
+
+
+def _call_marker(tokenizer: ChatTokenizer) -> str:
+    """The token with which the model begins a call, after which it writes freely."""
+    pattern = tokenizer.response_template.fields["tool_calls"].open_re
+    for token, added in tokenizer.added_tokens.items():
+        if added.content.strip() and pattern.match(added.content, partial=True):
+            return f"<[{token}]>"
+    raise InputError(
+        "This model has no token that begins a call, so it cannot choose between calling a tool and "
+        "answering to a schema. Send one of the two, or set tool_choice to 'required' or 'none'.",
+        "tools",
+    )
