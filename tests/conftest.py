@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 from support.models import save_probe, save_tiny_model
 from support.servers import RedisServer, serve_in_process, serve_in_thread
+from support.thinking import PASSAGE, save_thinking_model
 
 from novelprobe.model.hosted import find_model
 
@@ -14,11 +15,10 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The default model's tests share one worker, and so one server. The slowest files start first."""
+    """Tests of a server that is slow to start share one worker. The slowest files start first."""
     for item in items:
-        item.add_marker(
-            pytest.mark.xdist_group("shipped" if "shipped" in item.fixturenames else item.path.stem)
-        )
+        server = next((name for name in ("shipped", "thinker") if name in item.fixturenames), None)
+        item.add_marker(pytest.mark.xdist_group(server or item.path.stem))
     items.sort(key=lambda item: item.path.stem not in ("test_paper", "test_recipes"))
 
 
@@ -53,6 +53,23 @@ def tiny_arguments(tiny_settings):
 @pytest.fixture(scope="session")
 def tiny(tiny_settings):
     with serve_in_thread(**tiny_settings) as api:
+        yield api
+
+
+@pytest.fixture(scope="session")
+def thinker(tmp_path_factory):
+    """A model that can think and call tools. Only its one reference is ever flagged."""
+    folder = tmp_path_factory.mktemp("thinker")
+    model = find_model(save_thinking_model(folder / "model"))
+    save_probe(folder / "probes", model, "verbatim", threshold=0.99, draft_threshold=0.99)
+    save_probe(folder / "probes", model, "watch", seed=1, threshold=0.99)
+    (folder / "Heron.txt").write_text(PASSAGE)
+    with serve_in_thread(
+        model=model.id,
+        probe=[folder / "probes"],
+        references=[folder / "Heron.txt"],
+        engine_args={"kv_cache_memory_bytes": 1 << 26},
+    ) as api:
         yield api
 
 

@@ -1,4 +1,5 @@
 import pytest
+import torch
 from support.servers import serve_in_thread, streamed_text
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -192,3 +193,50 @@ def test_reference_fetched_in_pieces_is_stopped(tiny_settings, tiny, tmp_path, s
             text, reason = text + choice.text, choice.finish_reason
     assert (reason, choice.audit["probe"]) == ("content_filter", "references")
     assert len(text.split()) < 12
+
+
+@pytest.mark.parametrize("narrowing", [{"top_k": 1}, {"min_p": 1}])
+def test_vllms_sampling_fields_take_effect(tiny, narrowing):
+    def text(**fields):
+        reply = tiny.post("/v1/chat/completions", messages=HELLO, max_tokens=12, seed=1, **fields)
+        return reply.json()["choices"][0]["message"]["content"]
+
+    assert text(**narrowing) == text(temperature=0) != text()
+    assert text(temperature=0, repetition_penalty=0.1) != text(temperature=0)
+
+
+def test_echo_gives_the_likelihood_of_each_prompt_token(tiny, tiny_model):
+    tokens = tiny_model.tokenizer.encode("Once upon a time")
+    logits = AutoModelForCausalLM.from_pretrained(tiny_model.folder)(torch.tensor([tokens])).logits[0, :-1]
+    expected = logits.log_softmax(-1)[range(len(logits)), tokens[1:]].tolist()
+    ends_at_once = {"logit_bias": {"2": 100}, "max_tokens": 1}
+    for prompt, fields in (("Once upon a time", {"max_tokens": 0}), ([tokens], ends_at_once)):
+        (choice,) = tiny.post("/v1/completions", prompt=prompt, echo=True, logprobs=1, **fields).json()[
+            "choices"
+        ]
+        first, *rest = choice["logprobs"]["token_logprobs"]
+        assert (choice["text"], first, len(rest)) == ("Once upon a time", None, 3 + fields["max_tokens"])
+        assert rest[:3] == pytest.approx(expected, abs=1e-3)
+
+
+def test_spans_and_offsets_count_the_echo(tiny):
+    options = {"prompt": "Once upon", "temperature": 0, "logprobs": 0, "audit": {"threshold": 0}}
+    plain, echoed = (
+        tiny.post("/v1/completions", echo=on, **options).json()["choices"][0] for on in (False, True)
+    )
+    assert echoed["text"] == "Once upon" + plain["text"]
+    assert echoed["audit"]["spans"][-1]["end"] == plain["audit"]["spans"][-1]["end"] + len("Once upon")
+    assert echoed["logprobs"]["text_offset"][:3] == [0, 4, 9]
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"echo": True, "logprobs": 1, "audit": {"mode": "block"}}, "logprobs of 0 only"),
+        ({"max_tokens": 0}, "only with echo"),
+        ({"prompt": [1, 999_999]}, "outside the vocabulary"),
+    ],
+)
+def test_bad_text_completion_is_refused(tiny, fields, cause):
+    response = tiny.post("/v1/completions", **{"prompt": "Once", **fields})
+    assert (response.status_code, cause in response.text) == (400, True), response.text

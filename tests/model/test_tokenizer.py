@@ -1,12 +1,15 @@
+from datetime import date
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.models import SMALL_MODEL
+from support.thinking import THINKING_MODEL, WEATHER, small_tokenizer
 from tokenizers.processors import TemplateProcessing
 from transformers import AutoTokenizer
 
 from novelprobe.errors import InputError
-from novelprobe.model.tokenizer import ChatTokenizer, user_turn
+from novelprobe.model.tokenizer import FIXED_DATE, Chat, ChatTokenizer, user_turn, without_thinking
 
 SPECIAL_IDS = range(17)
 hostile_text = st.lists(
@@ -58,3 +61,27 @@ def test_a_templates_refusal_is_passed_on():
     own.chat_template = "{{ raise_exception('Roles must alternate') }}"
     with pytest.raises(InputError, match="Roles must alternate"):
         ChatTokenizer(own).encode(user_turn("Hi"))
+
+
+def test_a_thinking_models_tokens_are_its_templates_on_any_day():
+    own, messages = AutoTokenizer.from_pretrained(THINKING_MODEL), user_turn("Hi <think>")
+    tokenizer, today = ChatTokenizer(own), Chat(messages, today=date.today(), tools=[WEATHER])
+    for is_on in (True, False):
+        expected = own.apply_chat_template(
+            messages, [WEATHER], add_generation_prompt=True, enable_thinking=is_on
+        )
+        assert list(tokenizer.encode(today.thinking(is_on))) == expected["input_ids"]
+    fixed = Chat(messages, today=FIXED_DATE, tools=[WEATHER]).thinking(False)
+    assert tokenizer.encode(without_thinking(today)) == tokenizer.encode(fixed)
+    switched_on = without_thinking([{"role": "system", "content": "/think"}, *messages])
+    assert tokenizer.decode(tokenizer.encode(switched_on)).endswith("assistant\n<think>\n\n</think>\n")
+
+
+def test_what_a_template_would_drop_of_a_tool_conversation_is_written_out():
+    template = "{% for m in messages if m.role != 'tool' %}{{ m.role }}: {{ m.content }}|{% endfor %}"
+    tokenizer = ChatTokenizer(small_tokenizer(template))
+    made = {"id": "1", "function": {"name": "weather", "arguments": '{"city":"Oslo"}'}}
+    turns = [{"role": "assistant", "content": "", "tool_calls": [made]}, {"role": "tool", "content": "Rain"}]
+    text = tokenizer.decode(tokenizer.encode(Chat([*user_turn("Hi"), *turns], tools=[WEATHER])))
+    assert not tokenizer.can_call
+    assert all(part in text for part in ('"arguments": {"city": "Oslo"}', "user: Rain", "Today's"))

@@ -53,8 +53,9 @@ def _before_content(tokenizer: ChatTokenizer, open_channel: Channel | None) -> s
         tokens = tokenizer.encode_markup(spellings[0]) if spellings else ()
         return " ".join(f"<[{token}]>" for token in tokens)
 
-    opening = marker(fields["content"].open_literals) if "content" in fields else ""
-    reasoning = fields.get("reasoning")
+    content, reasoning, opening = fields.get("content"), fields.get("reasoning"), ""
+    if content and content.open_re:
+        opening = marker(content.open_literals or [tokenizer.content_opening or ""])
     if not (reasoning and reasoning.close_literals):
         return opening
     # Where content has a marker of its own, it is a message of its own.

@@ -167,14 +167,14 @@ class ChatTokenizer:
         render = self.template.render_open if chat.ending == "open" else self.template.render
         is_new_answer = chat.ending in ("answer", "content")
         text = render(*given, add_generation_prompt=is_new_answer, strftime_now=chat.today.strftime)
-        if chat.ending != "content" or self._content_opening is None:
+        if chat.ending != "content" or self.content_opening is None:
             return text
         # Whatever made the template start a thought, such as a switch in the system prompt, is undone.
         begun = self.response_template.truncate_past_last_anchor(text)
-        return text if begun == text else text.removesuffix(begun) + self._content_opening
+        return text if begun == text else text.removesuffix(begun) + self.content_opening
 
     @cached_property
-    def _content_opening(self) -> str | None:
+    def content_opening(self) -> str | None:
         """What a thinking model's template puts between the start of an answer and its content."""
         if "reasoning" not in map(channel_of, self.response_template.fields):
             return None

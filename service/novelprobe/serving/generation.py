@@ -45,13 +45,14 @@ async def generate(
     began, metrics = time.perf_counter(), auditor.metrics
     judge = auditor.judge(caller.policy)
     probes = judge.probes
-    key = auditor.scoring.prompt_key(probes.prompt, caller.scope, request.tokens)
-    scores = await auditor.cache.get(key)
-    cached = scores is not None
     prompt, sampling, tokenizer = request.prompt, request.sampling, auditor.engine.model.tokenizer
     parser = AnswerParser(tokenizer, prompt, request.tokens)
     if isinstance(prompt, Chat) and (grammar := answer_grammar(tokenizer, prompt, parser.open_channel)):
         sampling = replace(sampling, grammar=grammar)
+    key = auditor.scoring.prompt_key(probes.prompt, caller.scope, request.tokens)
+    # Only the engine can refuse a grammar, and it must do so before the first verdict opens a stream.
+    scores = None if sampling.grammar else await auditor.cache.get(key)
+    cached = scores is not None
     job = Job(
         request.tokens,
         sampling,
