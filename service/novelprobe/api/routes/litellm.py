@@ -35,6 +35,14 @@ class ForeignMessage(BaseModel):
     content: Annotated[Content | None, BeforeValidator(_text_parts)] = None
 
 
+class ForeignFunction(BaseModel):
+    arguments: Text | None = None
+
+
+class ForeignCall(BaseModel):
+    function: ForeignFunction | None = None
+
+
 class GuardrailRequest(BaseModel):
     model_config = ConfigDict(
         json_schema_extra={
@@ -45,6 +53,7 @@ class GuardrailRequest(BaseModel):
     input_type: Literal["request", "response"] | None = None
     litellm_call_id: str | None = None
     texts: Annotated[list[Text], Field(fail_fast=True)] | None = None
+    tool_calls: Annotated[list[ForeignCall], Field(fail_fast=True)] | None = None
     structured_messages: (
         Annotated[list[ForeignMessage], Field(max_length=MAX_MESSAGES, fail_fast=True)] | None
     ) = None
@@ -66,7 +75,8 @@ def _audit_inputs(
     if body.input_type == "response":
         # The answer may be listed among the messages, where it would count as supplied by the prompt.
         prompt = AuditInput.about(turns or remembered.get(call, []), None).prompt
-        return [AuditInput(prompt, text) for text in texts]
+        arguments = [call.function.arguments for call in body.tool_calls or [] if call.function]
+        return [AuditInput(prompt, text) for text in (*texts, *arguments) if text]
     if body.litellm_call_id:
         with suppress(ValueError):  # larger than the whole cache
             remembered[call] = turns or user_turn("\n".join(texts))
