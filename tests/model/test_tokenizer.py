@@ -84,4 +84,7 @@ def test_what_a_template_would_drop_of_a_tool_conversation_is_written_out():
     turns = [{"role": "assistant", "content": "", "tool_calls": [made]}, {"role": "tool", "content": "Rain"}]
     text = tokenizer.decode(tokenizer.encode(Chat([*user_turn("Hi"), *turns], tools=[WEATHER])))
     assert not tokenizer.can_call
-    assert all(part in text for part in ('"arguments": {"city": "Oslo"}', "user: Rain", "Today's"))
+    assert all(
+        part in text
+        for part in ('"arguments": {"city": "Oslo"}', "user: The function returned:\nRain", "Today's")
+    )

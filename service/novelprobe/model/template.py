@@ -69,7 +69,8 @@ class ChatTemplate:
 
     @cached_property
     def _renders_results(self) -> bool:
-        return self._shows_tracer([QUESTION, _calling("look"), _result(self._tracer)])
+        """A template without tools may print any role, but its model knows no such role."""
+        return self.renders_tools and self._shows_tracer([QUESTION, _calling("look"), _result(self._tracer)])
 
     def _as_rendered(self, turn: Mapping[str, Any]) -> Mapping[str, Any]:
         if turn.get("reasoning"):  # templates know it by three names
@@ -78,7 +79,7 @@ class ChatTemplate:
             calls = [f"<tool_call>\n{_json(call['function'])}\n</tool_call>" for call in turn["tool_calls"]]
             return {"role": turn["role"], "content": "\n".join(filter(None, [turn["content"], *calls]))}
         if turn["role"] == "tool" and not self._renders_results:
-            return {"role": "user", "content": turn["content"]}
+            return {"role": "user", "content": f"The function returned:\n{turn['content']}"}
         return turn
 
     def _shows_tracer(self, messages: Turns, tools: Tools = ()) -> bool:
