@@ -11,6 +11,8 @@ PARTS = [
     peers.tokens,
     ceiling.ceiling,
     engine.overhead,
+    engine.constrained,
+    engine.grammar,
     engine.capture,
     service.latency,
     service.cached,

@@ -1,9 +1,11 @@
-"""What the audit and the capture cost, in process."""
+"""What the audit, a schema and the capture cost, in process."""
 
 import asyncio
+import json
 import tempfile
 import time
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -18,6 +20,7 @@ from novelprobe.engines.start import start_engine
 from novelprobe.engines.transformers.postprocess import postprocess
 from novelprobe.model.hosted import find_model
 from novelprobe.model.readers import RawStates
+from novelprobe.model.tokenizer import AnswerForm, Chat
 from novelprobe.probes.probe_set import load_probes
 from novelprobe.serving.auditor import Auditor
 from novelprobe.serving.cache import MemoryCache
@@ -26,6 +29,18 @@ from novelprobe.training.capture import CaptureStore
 from novelprobe.training.recipes.icgpc.choice import Choice, copy_or_compose
 from novelprobe.training.wordings import wording
 from novelprobe.verdicts.policy import Caller
+
+# No answer can finish this in time, so both kinds of run write the same number of tokens.
+PEOPLE = {
+    "type": "array",
+    "minItems": 50,
+    "items": {
+        "type": "object",
+        "properties": {"name": {"type": "string"}, "age": {"type": "integer"}, "about": {"type": "string"}},
+        "required": ["name", "age", "about"],
+        "additionalProperties": False,
+    },
+}
 
 
 def time_streams(streams):
@@ -49,17 +64,23 @@ def audit_cost(engine, probes, conversations, rounds):
         "bare": lambda scope: [engine.run(Job(order.tokens, sampling, scope=scope)) for order in orders],
         "audited": lambda scope: [generate(auditor, order, Caller(scope=scope)) for order in orders],
     }
-    time_streams(runs["audited"]("warm-up"))
+    compare("audit's cost", runs, rounds)
+
+
+def compare(cost, runs, rounds):
+    """What the second of two runs takes beyond the first."""
+    plain, costly = runs
+    time_streams(runs[costly]("warm-up"))
     seconds, outside = ({name: [] for name in runs} for _ in range(2))
     for turn in range(rounds):
         for name in sorted(runs, reverse=turn % 2):
             with timing_work_outside_the_model() as spent:
                 seconds[name].append(time_streams(runs[name](f"{name} {turn}")))
             outside[name].append(sum(spent))
-    bare = np.array(seconds["bare"])
+    bare = np.array(seconds[plain])
     for method, times in (("work outside the model", outside), ("whole runs", seconds)):
-        extra = 100 * (np.array(times["audited"]) - times["bare"]) / bare
-        report(f"audit's cost, by {method}", extra.mean(), f"% (standard error {sem(extra):.2f})")
+        extra = 100 * (np.array(times[costly]) - times[plain]) / bare
+        report(f"{cost}, by {method}", extra.mean(), f"% (standard error {sem(extra):.2f})")
 
 
 @contextmanager
@@ -84,6 +105,47 @@ def overhead(options, prompts):
     model = find_model(options.model)
     with closing(start_engine(model, "transformers", {})) as engine:
         audit_cost(engine, load_probes(model), prompts.conversations(CLIENTS), rounds=12)
+
+
+def constrained(options, prompts):
+    """Generation that is held to a schema against free generation. Neither may end early."""
+    model = find_model(options.model)
+    sampling = Sampling(NEW_TOKENS, logit_bias=dict.fromkeys(model.end_tokens, -100))
+    fields = {"claim": {"type": "string"}, "year": {"type": "integer"}, "mood": {"enum": ["calm", "keen"]}}
+    item = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+    forms = {"free": AnswerForm(), "held": AnswerForm({"type": "array", "items": item, "minItems": 9})}
+    conversations = prompts.conversations(CLIENTS)
+    with closing(start_engine(model, "transformers", {})) as engine:
+        auditor = Auditor(engine, load_probes(model), MemoryCache())
+
+        def run(form):
+            chats = [Chat(each, form=form).thinking(False) for each in conversations]
+            inputs = [GenerationInput(each, model.tokenizer.encode(each), sampling) for each in chats]
+            return lambda scope: [generate(auditor, each, Caller(scope=scope)) for each in inputs]
+
+        compare("a schema's cost", {name: run(form) for name, form in forms.items()}, rounds=6)
+
+
+def grammar_cost(engine, conversations, rounds):
+    """Generation with a JSON schema against generation without, in turns. Compiling the schema counts."""
+    free = Sampling(2 * NEW_TOKENS, logit_bias=dict.fromkeys(engine.model.end_tokens, -100))
+    runs = {"free": free, "JSON": replace(free, grammar=f"start: %json {json.dumps(PEOPLE)}")}
+    encoded = [engine.model.tokenizer.encode(each) for each in conversations]
+    time_streams([engine.run(Job(encoded[0], runs["JSON"]))])
+    seconds = {name: [] for name in runs}
+    for turn in range(rounds):
+        for name in sorted(runs, reverse=turn % 2):
+            jobs = [Job(each, runs[name], scope=f"{name} {turn}") for each in encoded]
+            seconds[name].append(time_streams(map(engine.run, jobs)))
+    for name, times in seconds.items():
+        report(f"tokens, {name}", len(encoded) * free.max_tokens / np.mean(times), "/s")
+    lost = 100 * (1 - np.array(seconds["free"]) / seconds["JSON"])
+    report("a grammar's cost", lost.mean(), f"% (standard error {sem(lost):.2f})")
+
+
+def grammar(options, prompts):
+    with closing(start_engine(find_model(options.model), "transformers", {})) as engine:
+        grammar_cost(engine, prompts.conversations(CLIENTS), rounds=6)
 
 
 def capture(options, prompts):
