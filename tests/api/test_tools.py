@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from support.engines import NEEDS_VLLM, VLLM
+from support.servers import serve_in_thread
 from support.thinking import BLOCK, CITY, FILLER, PASSAGE, WEATHER, call, writing
 
 ASK = [{"role": "user", "content": "How is the weather?"}]
@@ -128,3 +130,24 @@ def test_bad_tools_and_schemas_are_refused(tiny, fields, cause, stream):
         response = tiny.post("/v1/chat/completions", **{"messages": ASK, "stream": stream, **fields})
         assert (response.status_code, cause in response.text) == (400, True), response.text
         tiny.chat(ASK, max_tokens=1)
+
+
+@NEEDS_VLLM[0]
+@NEEDS_VLLM[1]
+def test_calls_schemas_and_echo_work_on_vllm(thinker):
+    own = thinker.service.settings
+    sizes = VLLM | {"max_model_len": 2048, "max_num_batched_tokens": 512, "kv_cache_memory_bytes": 1 << 24}
+    echo = {"prompt": PASSAGE, "echo": True, "logprobs": 1, "max_tokens": 0}
+    with serve_in_thread(model=own.model, probe=own.probe, engine="vllm", engine_args=sizes) as api:
+        for options in (
+            {"tool_choice": "required", "parallel_tool_calls": False},
+            {"tools": [], "response_format": schema_format(CITY)},
+        ):
+            here, there = (both_ways(each, reasoning_effort="none", **options) for each in (thinker, api))
+            assert (there.message.content, calls_of(there)) == (here.message.content, calls_of(here))
+        with writing(api, f"<think>Hm.</think>{call(city='Oslo')}"):
+            assert calls_of(both_ways(api)) == [("weather", {"city": "Oslo"})]
+        here, there = (each.post("/v1/completions", **echo).json()["choices"][0] for each in (thinker, api))
+    assert there["logprobs"]["token_logprobs"][1:] == pytest.approx(
+        here["logprobs"]["token_logprobs"][1:], abs=1e-3
+    )

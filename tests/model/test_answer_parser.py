@@ -120,10 +120,13 @@ def test_without_tools_a_call_is_content_and_a_prefill_keeps_its_space():
     assert parse("hermes", answer, tools=[]) == ("", answer, [])
     tokenizer = tokenizer_of("hermes")
     chat = Chat([*user_turn("Go"), {"role": "assistant", "content": "<think>One"}], ending="open")
+    spaced = Chat(
+        [*user_turn("Go"), {"role": "assistant", "content": "One\n"}], tools=[WEATHER], ending="open"
+    )
     (token,) = tokenizer.encode_answer(" two")
-    assert AnswerParser(tokenizer, chat, tokenizer.encode(chat)).add(token)[1] == [
-        ("reasoning", " two", None)
-    ]
+    for prefill, channel in ((chat, "reasoning"), (spaced, "content")):
+        _, pieces = AnswerParser(tokenizer, prefill, tokenizer.encode(prefill)).add(token)
+        assert pieces == [(channel, " two", None)]
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ Events: TypeAlias = list[dict[str, Any]]
 # A forced call has no marker of the model's own. `answer_grammar` has it written as a line of content.
 FORCED_CALL = re.compile(r'\{"name": "([^"]+)", "arguments": (.*)\}')
 MALFORMED = Piece("tool_calls", "", ())
+PARSE_ERRORS = (ValueError, KeyError, TypeError, RecursionError)
 
 
 class AnswerParser:
@@ -24,6 +25,7 @@ class AnswerParser:
         self._stream = tokenizer.text_stream(tokens if isinstance(prompt, str) else ())
         self._chat = chat = Chat(()) if isinstance(prompt, str) else as_chat(prompt)
         self._forced_line = ""
+        self._given = ""  # the end of the prompt, which the parser holds while it may begin a marker
         self._begun: set[Channel] = set()
         self.open_channel: Channel | None = None
         self.is_done = False  # the one call that was allowed has been made
@@ -56,16 +58,17 @@ class AnswerParser:
         tools: list[Any] = list(self._chat.tools)
         try:
             parser = ResponseParser(self._template, prefix, tools=tools, tokenizer=self._tokenizer.pretrained)
-        except (ValueError, KeyError):  # the answer's given start holds a malformed call
+        except PARSE_ERRORS:  # the answer's given start holds a malformed call
             self._start([])
         else:
             self._parser, self.open_channel = parser, None
             self._parse(lambda: parser.initial_events)
+            self._given, self.is_done = parser._buffer[parser._pos :], False
 
     def _parse(self, step: Callable[[], Events], special: str = "") -> list[Piece]:
         try:
             return list(self._pieces(step(), special))
-        except (ValueError, KeyError, TypeError, RecursionError):
+        except PARSE_ERRORS:
             self._start([])
             return [MALFORMED]
 
@@ -75,7 +78,7 @@ class AnswerParser:
             self.open_channel = None if event["type"] == "region_close" else channel
             if event["type"] == "region_chunk":
                 # A special token that marks nothing is no text, and nor is the gap after a marker.
-                text = event["text"].removesuffix(special)
+                text, self._given = event["text"].removeprefix(self._given).removesuffix(special), ""
                 if text := text if channel in self._begun else text.lstrip():
                     self._begun.add(channel)
                     yield Piece(channel, text)

@@ -4,6 +4,8 @@ import json
 import secrets
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 from pydantic_core import from_json
@@ -39,7 +41,10 @@ class ChatTemplate:
     def render(self, messages: Turns, tools: Tools, arguments: Mapping[str, Any], **controls: object) -> str:
         if taken := sorted(arguments.keys() & {*CONTROL_ARGUMENTS, *self._special_tokens}):
             raise InputError(f"chat_template_kwargs: {taken[0]} cannot be set here.", "chat_template_kwargs")
-        turns: Turns = [self._as_rendered(turn) for turn in messages]
+        turns: list[Mapping[str, Any]] = []
+        for role, group in groupby(messages, itemgetter("role")):
+            run, is_dropped = list(group), role == "tool" and not self._renders_results
+            turns += [_as_users_turn(run)] if is_dropped else map(self._as_rendered, run)
         if tools and not self.renders_tools:
             turns, tools = _with_tools_described(turns, tools), ()
         return self._render(turns, tools, {**arguments, **controls})
@@ -78,8 +83,6 @@ class ChatTemplate:
         if turn.get("tool_calls") and not self._renders_calls:
             calls = [f"<tool_call>\n{_json(call['function'])}\n</tool_call>" for call in turn["tool_calls"]]
             return {"role": turn["role"], "content": "\n".join(filter(None, [turn["content"], *calls]))}
-        if turn["role"] == "tool" and not self._renders_results:
-            return {"role": "user", "content": f"The function returned:\n{turn['content']}"}
         return turn
 
     def _shows_tracer(self, messages: Turns, tools: Tools = ()) -> bool:
@@ -115,7 +118,13 @@ def with_decoded_calls(turn: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**turn, "tool_calls": calls} if calls else turn
 
 
-def _with_tools_described(messages: Turns, tools: Tools) -> Turns:
+def _as_users_turn(results: Turns) -> Mapping[str, Any]:
+    """One turn for all of them, since some templates insist that roles alternate."""
+    texts = (f"The function returned:\n{turn['content']}" for turn in results)
+    return {"role": "user", "content": "\n\n".join(texts)}
+
+
+def _with_tools_described(messages: Turns, tools: Tools) -> list[Mapping[str, Any]]:
     functions = "\n".join(_json(tool["function"]) for tool in tools)
     note = f"\n\nYou can call these functions:\n{functions}"
     last = max((at for at, turn in enumerate(messages) if turn["role"] == "user"), default=0)

@@ -45,7 +45,7 @@ class GenerationRequest(Body):
     harmless = frozenset(
         {
             *("user", "safety_identifier", "metadata", "store", "service_tier", "prediction"),
-            *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
+            *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "verbosity"),
         }
     )
 

@@ -104,7 +104,7 @@ class TextSchema(JsonSchema):
 
 
 class TextOptions(Body):
-    harmless_values: ClassVar[dict[str, list[Any]]] = {"verbosity": ["medium"]}
+    harmless = frozenset({"verbosity"})  # a hint for OpenAI's own models, which frameworks send unasked
 
     format: PlainFormat | TextSchema = Field(PlainFormat(type="text"), discriminator="type")
 
