@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 
-.PHONY: install serve test lint
+.PHONY: install serve test test-vllm lint
 
 install: .venv/for-development
 
@@ -22,6 +22,10 @@ serve: .venv/for-serving
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
+
+# Run this in an environment that has vLLM. CI leaves out the tests that are marked `exhaustive`.
+test-vllm:
+	$(PYTHON) -m pytest -m vllm $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

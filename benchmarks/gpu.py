@@ -97,7 +97,9 @@ def main(options, scratch):
     expected = with_transformers(model, prompts, probes.layers)
     torch.cuda.empty_cache()
 
-    with closing(start_engine(model, options.engine, options.engine_args, probes.layers)) as engine:
+    with closing(
+        start_engine(model, options.engine, options.engine_args, probes.layers, probes.judging)
+    ) as engine:
         job = Job(prompts[0], prompt_readers=(RawStates(tuple(probes.layers)),))
         captured = asyncio.run(run_job(engine, job)).prompt_states
         error = (np.linalg.norm(captured - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()

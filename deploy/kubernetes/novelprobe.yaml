@@ -15,7 +15,12 @@ spec:
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 300
       securityContext:
-        { runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001, seccompProfile: { type: RuntimeDefault } }
+        runAsNonRoot: true
+        runAsUser: 10001
+        fsGroup: 10001
+        # Otherwise each pod changes the files' owner, and must then fingerprint the weights again.
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: { type: RuntimeDefault }
       tolerations:
         - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
       containers:
@@ -24,6 +29,8 @@ spec:
           ports: [{ name: http, containerPort: 8000 }]
           env:
             - { name: NOVELPROBE_MODEL, value: HuggingFaceTB/SmolLM2-1.7B-Instruct }
+            - { name: HF_HOME, value: /shared/huggingface }
+            - { name: NOVELPROBE_CACHE_DIR, value: /shared/novelprobe }
             - { name: NOVELPROBE_REDIS_URL, value: "redis://redis:6379" }
           envFrom:
             - secretRef: { name: novelprobe }
@@ -43,10 +50,22 @@ spec:
             { allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
           volumeMounts:
             - { name: data, mountPath: /data }
+            - { name: shared, mountPath: /shared }
             - { name: shared-memory, mountPath: /dev/shm }
       volumes:
         - { name: data, emptyDir: {} }
+        - { name: shared, persistentVolumeClaim: { claimName: novelprobe } }
         - { name: shared-memory, emptyDir: { medium: Memory, sizeLimit: 8Gi } }
+---
+# The weights and their fingerprint, so that a new pod neither downloads nor hashes them.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: novelprobe
+spec:
+  accessModes: [ReadWriteMany]
+  resources:
+    requests: { storage: 200Gi }
 ---
 apiVersion: v1
 kind: Service

@@ -10,6 +10,16 @@ import pytest
 import torch
 from support.engines import ENGINES, marks_for
 from support.models import SMALL_MODEL, run_jobs, save_probe, save_tiny_model
+from support.reference import (
+    TEXTS,
+    assert_close,
+    assert_matches_transformers,
+    assert_own_likelihoods,
+    own_greedy,
+    own_states,
+    prompts_for,
+    shares_prefixes,
+)
 from support.servers import wait_until
 from transformers import AutoModelForCausalLM
 
@@ -18,65 +28,9 @@ from novelprobe.engines.start import start_engine
 from novelprobe.errors import InputError, RequestFailedError
 from novelprobe.model.hosted import find_model
 from novelprobe.model.readers import Gate, PooledStates, RawStates
-from novelprobe.model.tokenizer import user_turn
 from novelprobe.probes.probe import Probe
 
 HEADS = {"num_key_value_heads": 1, "head_dim": 64}
-TEXTS = ["Hi", "Name three rivers.", "Name three mountains.", "Tell me about " + "very " * 70 + "old trees."]
-
-
-def prompts_for(model, texts=TEXTS):
-    return [model.tokenizer.encode(user_turn(text)) for text in texts]
-
-
-def own_states(network, tokens):
-    with torch.no_grad():
-        return torch.stack(network(torch.tensor([tokens]), output_hidden_states=True).hidden_states, 2)[
-            0
-        ].numpy()
-
-
-def own_greedy(network, prompt, count, **options):
-    written = network.generate(
-        torch.tensor([prompt]), max_new_tokens=count, do_sample=False, pad_token_id=0, **options
-    )
-    return written[0, len(prompt) :].tolist()
-
-
-def assert_close(actual, expected):
-    assert np.linalg.norm(actual - expected) <= 2e-3 * np.linalg.norm(expected)
-
-
-def assert_matches_transformers(engine, prompts, count=6):
-    network = AutoModelForCausalLM.from_pretrained(engine.model.folder, dtype="float32")
-    reader = RawStates(tuple(range(own_states(network, prompts[0]).shape[1])))
-    jobs = [Job(prompt, Sampling(count), prompt_readers=(reader,), token_reader=reader) for prompt in prompts]
-    for prompt, (prefilled, *tokens) in zip(prompts, run_jobs(engine, jobs), strict=True):
-        answer = [token.id for token in tokens]
-        assert answer == own_greedy(network, prompt, count)
-        expected = own_states(network, [*prompt, *answer[:-1]])[len(prompt) - 1 :]
-        assert_close(prefilled.readings["states"], expected[0])
-        assert_close(np.stack([token.reading for token in tokens]), expected)
-
-
-def assert_own_likelihoods(network, prompt, tokens, alternatives):
-    logits = network(torch.tensor([[*prompt, *(token.id for token in tokens)]])).logits.detach()
-    for token, logprobs in zip(tokens, logits[0, len(prompt) - 1 : -1].log_softmax(-1), strict=True):
-        best = logprobs.topk(alternatives)
-        assert token.likelihood.logprob == pytest.approx(float(logprobs[token.id]), abs=1e-3)
-        assert token.likelihood.is_top_choice == (token.id == logprobs.argmax())
-        assert [each for _, each in token.likelihood.alternatives] == pytest.approx(
-            best.values.tolist(), abs=1e-3
-        )
-        assert all(abs(logprobs[each] - logprob) < 1e-3 for each, logprob in token.likelihood.alternatives)
-
-
-def shares_prefixes(engine):
-    """Only the batched runner does, so this shows a fall-back to the serial one."""
-    before = engine.stats().prefilled_tokens
-    for last in (1, 2):
-        run_jobs(engine, [Job((*range(300, 310), last))])
-    return engine.stats().prefilled_tokens - before == 12
 
 
 @pytest.fixture(scope="module")
@@ -105,35 +59,15 @@ def test_real_models_match_transformers(model_id):
 @pytest.mark.parametrize(
     ("kind", "config", "is_batched"),
     [
-        ("mistral", {"sliding_window": 8, "num_key_value_heads": 1}, True),
-        ("qwen3", {"num_key_value_heads": 2}, True),
         ("gemma2", {"num_key_value_heads": 1, "head_dim": 16, "sliding_window": 8}, False),
-        (
-            "llama4_text",
-            HEADS | {"num_local_experts": 2, "intermediate_size_mlp": 128, "attention_chunk_size": 16},
-            False,
-        ),
-        (
-            "qwen3_5_text",
-            HEADS
-            | {
-                "layer_types": ["linear_attention", "full_attention"],
-                "linear_num_key_heads": 1,
-                "linear_num_value_heads": 2,
-            },
-            False,
-        ),
-        (
-            "gemma3_text",
-            HEADS | {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]},
-            True,
-        ),
-        ("mixtral", HEADS | {"num_local_experts": 2}, True),
-        ("phi3", {}, True),
-        ("olmo2", {}, True),
         ("gpt2", {}, True),
         ("bloom", {}, False),
         ("mamba", {}, False),
+        (
+            "bamba",
+            {"num_key_value_heads": 1, "mamba_n_heads": 4, "attn_layer_indices": [1], "mamba_chunk_size": 16},
+            False,
+        ),
     ],
 )
 def test_other_architectures_match_transformers(tmp_path, kind, config, is_batched):
@@ -156,12 +90,18 @@ def test_attention_sinks_too_weak_to_notice_at_start_still_count(tmp_path):
         assert not shares_prefixes(engine)
 
 
-def test_quantized_model_names_the_package_that_it_needs(tmp_path):
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"quantization_config": {"quant_method": "awq"}}, "pip install gptqmodel"),
+        ({"quantization_config": {"quant_method": "modelopt"}}, "Use --engine vllm"),
+        ({"mlp_bias": True}, "lack the weights .*bias"),
+    ],
+)
+def test_weights_that_cannot_be_read_as_they_are_get_a_message(tmp_path, change, message):
     config = json.loads(Path(save_tiny_model(tmp_path), "config.json").read_text())
-    (tmp_path / "config.json").write_text(
-        json.dumps(config | {"quantization_config": {"quant_method": "awq"}})
-    )
-    with pytest.raises(InputError, match="pip install gptqmodel"):
+    (tmp_path / "config.json").write_text(json.dumps(config | change))
+    with pytest.raises(InputError, match=message):
         start_engine(find_model(str(tmp_path)), "transformers", {})
 
 

@@ -1,11 +1,15 @@
 """The service on the real vLLM. test_engine.py holds the engine itself to the shared suite."""
 
 import json
+import shutil
+from importlib.resources import files
 
 import pytest
 from support.engines import NEEDS_VLLM, VLLM
-from support.models import save_classifier, save_tiny_model
+from support.families import save_family
+from support.models import save_classifier
 from support.servers import serve_in_process, streamed_text
+from transformers import AutoTokenizer
 
 from novelprobe.engines.start import start_engine
 from novelprobe.errors import InputError
@@ -66,6 +70,37 @@ def test_what_cannot_be_audited_is_refused_at_start(tiny_model, arguments, reaso
         start_engine(tiny_model, "vllm", VLLM | arguments)
 
 
-def test_model_without_hidden_states_is_refused_at_start(tmp_path):
-    with pytest.raises(InputError, match="--engine transformers"):
-        start_engine(find_model(save_tiny_model(tmp_path, "gpt2")), "vllm", VLLM)
+def test_tokenizer_of_a_mistral_folder_is_not_mistrals_own(tmp_path):
+    """vLLM installs mistral-common, which transformers would then prefer."""
+    save_family(tmp_path, "Mistral")
+    expected = find_model(str(tmp_path)).tokenizer.encode("Some words")
+    shutil.copy(next(files("mistral_common").glob("data/tekken*.json")), tmp_path / "tekken.json")
+    assert "Mistral" in type(AutoTokenizer.from_pretrained(tmp_path)).__name__
+    assert find_model(str(tmp_path)).tokenizer.encode("Some words") == expected
+
+
+def test_batches_are_as_large_as_those_of_vllm_serve(tiny_model):
+    from vllm.engine.arg_utils import AsyncEngineArgs
+    from vllm.usage.usage_lib import UsageContext
+
+    from novelprobe.engines.vllm.config import build_config
+
+    plain = AsyncEngineArgs(model=str(tiny_model.folder))
+    ours = build_config(tiny_model, {}, [1], []).scheduler_config
+    served = plain.create_engine_config(UsageContext.OPENAI_API_SERVER).scheduler_config
+    assert (ours.max_num_seqs, ours.max_num_batched_tokens) == (
+        served.max_num_seqs,
+        served.max_num_batched_tokens,
+    )
+
+
+def test_model_code_without_hidden_states_is_refused_at_start(tmp_path):
+    save_family(tmp_path, "Gemma 3, text only")
+    with pytest.raises(InputError, match="Leave model_impl unset"):
+        start_engine(find_model(str(tmp_path)), "vllm", VLLM | {"model_impl": "vllm"})
+
+
+def test_context_that_would_change_short_prompts_is_refused_at_start(tmp_path):
+    save_family(tmp_path, "Phi-3.5 and Phi-4-mini")
+    with pytest.raises(InputError, match="at most 192"):
+        start_engine(find_model(str(tmp_path)), "vllm", VLLM | {"max_model_len": 256})

@@ -10,6 +10,7 @@ VLLM = SMALL | {
     **{"max_model_len": 192, "block_size": 32, "max_num_seqs": 8},
     **{"enforce_eager": True, "kernel_config": {"enable_jit_warmup": False}},
 }
+EXTENDED = {"worker_extension_cls": "support.vllm_worker.Extension"}
 ENGINES = {
     "transformers": ("transformers", SMALL),
     "vllm": ("vllm", VLLM),

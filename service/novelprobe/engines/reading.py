@@ -42,8 +42,8 @@ def read_each(reader: Reader, states: Any) -> list[Floats | RequestFailedError]:
             return [result for row in states for result in read_each(reader, row[None])]
         log.error("A probe failed", probe=reader.name, cause=repr(error))
         return [_failure(reader)]
-    finite = np.isfinite(readings).reshape(len(states), -1).all(axis=1).tolist()
-    return [each if is_finite else _failure(reader) for each, is_finite in zip(readings, finite, strict=True)]
+    finite = np.isfinite(readings).reshape(len(states), -1)
+    return [each if row.all() else _failure(reader) for each, row in zip(readings, finite, strict=True)]
 
 
 def _failure(reader: Reader) -> RequestFailedError:

@@ -1,13 +1,17 @@
 """Finds a model's files and says which model they are, without loading it."""
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import xxhash
+from safetensors import SafetensorError
 
 from novelprobe.errors import InputError
+from novelprobe.files.store import cache_folder
 
 if TYPE_CHECKING:
     from novelprobe.model.tokenizer import ChatTokenizer
@@ -49,22 +53,35 @@ def find_model(model_id: str) -> HostedModel:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
         # Where mistral-common is installed, its tokenizer would be chosen, and it has no chat template.
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, mistral_format=False)
-    except (OSError, ValueError) as error:
+        fingerprint = _remembered_fingerprint(weights)
+    except (OSError, ValueError, SafetensorError) as error:
         raise InputError(f"Cannot load the model {model_id}: {error}") from error
 
     has_defaults = (folder / "generation_config.json").exists()
     ends = getattr(GenerationConfig.from_pretrained(folder) if has_defaults else config, "eos_token_id", None)
+    ends = [*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id]  # as in vLLM
     return HostedModel(
         id=model_id,
         folder=folder,
         tokenizer=ChatTokenizer(tokenizer),
-        weights_fingerprint=_fingerprint(weights),
+        weights_fingerprint=fingerprint,
         depth=config.num_hidden_layers,
         hidden_size=config.hidden_size,
         vocab_size=config.vocab_size,
-        max_positions=getattr(config, "max_position_embeddings", 2048),
-        end_tokens=frozenset(ends if isinstance(ends, list) else [] if ends is None else [ends]),
+        max_positions=_max_positions(config),
+        end_tokens=frozenset(each for each in ends if each is not None),
     )
+
+
+def has_long_rope(config: Any) -> bool:
+    """Past its original length, it encodes even the first positions anew, which no KV cache can follow."""
+    return (getattr(config, "rope_parameters", None) or {}).get("rope_type") == "longrope"
+
+
+def _max_positions(config: Any) -> int:
+    if has_long_rope(config):
+        return int(config.rope_parameters["original_max_position_embeddings"])
+    return getattr(config, "max_position_embeddings", 2048)
 
 
 def _weight_files(model_id: str) -> list[Path]:
@@ -77,6 +94,22 @@ def _weight_files(model_id: str) -> list[Path]:
         if files := sorted(folder.glob(pattern)):
             return files
     raise FileNotFoundError(f"it has no file named {' or '.join(WEIGHT_PATTERNS)}")
+
+
+def _remembered_fingerprint(files: list[Path]) -> str:
+    """Reading a large model takes minutes. Any write to a file moves its ctime, which no program can set."""
+    stats = {file.resolve(): file.stat() for file in files}
+    identity = repr(
+        [(str(path), stat.st_ino, stat.st_size, stat.st_ctime_ns) for path, stat in stats.items()]
+    )
+    name = f"fingerprint-{xxhash.xxh3_128_hexdigest(identity.encode())}"
+    with suppress(OSError, ValueError):
+        if re.fullmatch("[0-9a-f]{32}", known := (cache_folder() / name).read_text()):
+            return known
+    fingerprint = _fingerprint(files)
+    with suppress(OSError):
+        (cache_folder() / name).write_text(fingerprint)
+    return fingerprint
 
 
 def _fingerprint(files: list[Path]) -> str:

@@ -51,7 +51,7 @@ class Probe:
             session = open_network(self.network, gpu)
             self._gpu_sessions[gpu] = session if CUDA in session.get_providers() else None
             if not self._gpu_sessions[gpu]:
-                log.warning("A probe runs on the CPU: install onnxruntime-gpu", probe=self.name)
+                log.warning("A probe runs on the CPU, for want of a working onnxruntime-gpu", probe=self.name)
         return self._gpu_sessions[gpu] is not None
 
     def read(self, states: Any) -> Floats:

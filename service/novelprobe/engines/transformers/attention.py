@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
@@ -12,6 +13,7 @@ from novelprobe.engines.transformers.sequence import Chunk
 
 ATTENTION_NAME = "novelprobe_shared_cache"
 POSITIONS = ("position_ids", "cache_position")
+FUTURE = 1 << 30  # the position of another chunk's slot, which no query may see
 # What one more kernel call costs, in query-key pairs.
 CALL_COST = {"cpu": 200, "cuda": 1_000_000}
 
@@ -32,17 +34,18 @@ class Group:
     """Chunks that attend in one call to the union of their slots, so a shared prefix is read once."""
 
     def __init__(self, chunks: list[Chunk], first_row: int, like: torch.Tensor) -> None:
-        paths = [np.array(chunk.sequence.slots[: chunk.end]) for chunk in chunks]
-        slots = np.unique(np.concatenate(paths))
-        distances = []
-        for chunk, path in zip(chunks, paths, strict=True):
-            key_positions = np.full(len(slots), chunk.end)  # others' slots count as the future
-            key_positions[np.searchsorted(slots, path)] = np.arange(chunk.end)
-            distances.append(np.arange(chunk.start, chunk.end)[:, None] - key_positions)
-        self._distance = torch.from_numpy(np.concatenate(distances)).to(like.device)  # [queries, slots]
+        paths = np.concatenate([chunk.sequence.slots[: chunk.end] for chunk in chunks])
+        slots, columns = np.unique(paths, return_inverse=True)
+        # Only lists of tokens cross to the device, and the [queries, slots] tables are made there.
+        starts, ends = np.array([(chunk.start, chunk.end) for chunk in chunks]).T
+        owners, positions = _on(like, _owners(0 * ends, ends))
+        key_positions = torch.full((len(chunks), len(slots)), FUTURE, dtype=torch.int32, device=like.device)
+        key_positions[owners, _on(like, columns)] = positions
+        owners, positions = _on(like, _owners(starts, ends))
+        self._distance = positions[:, None] - key_positions.index_select(0, owners)
         self._dtype = like.dtype
         self._masks: dict[tuple[int | None, int], torch.Tensor] = {}
-        self.slots = torch.from_numpy(slots).to(like.device)
+        self.slots = _on(like, slots)
         self.rows = slice(first_row, first_row + len(self._distance))
 
     def mask(self, window: int | None, heads_per_key: int) -> torch.Tensor:
@@ -53,6 +56,16 @@ class Group:
             mask = torch.zeros_like(hidden, dtype=self._dtype).masked_fill_(hidden, -torch.inf)
             self._masks[window, heads_per_key] = mask.repeat(heads_per_key, 1)
         return self._masks[window, heads_per_key]
+
+
+def _owners(starts: NDArray[Any], ends: NDArray[Any]) -> NDArray[Any]:
+    """[2, tokens]: the chunk and the position of each token in these ranges."""
+    positions = np.concatenate([np.arange(start, end) for start, end in zip(starts, ends, strict=True)])
+    return np.stack([np.repeat(np.arange(len(ends)), ends - starts), positions])
+
+
+def _on(like: torch.Tensor, numbers: NDArray[Any]) -> torch.Tensor:
+    return torch.from_numpy(numbers).to(like.device, torch.int32)
 
 
 class StepLayout:

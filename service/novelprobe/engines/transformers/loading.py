@@ -9,7 +9,13 @@ from typing import Any, Literal
 import structlog
 import torch
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from transformers import AutoModelForCausalLM
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+)
+from transformers.quantizers import AutoHfQuantizer
 
 from novelprobe.engines.protocol import Job, Sampling
 from novelprobe.engines.transformers.attention import ATTENTION_NAME
@@ -56,13 +62,7 @@ def load_model(model: HostedModel, options: EngineOptions) -> LoadedModel:
     device = torch.device(options.device or ("cuda" if torch.cuda.is_available() else "cpu"))
     on_gpu = device.type == "cuda"
     dtype = options.dtype or ("bfloat16" if on_gpu else "float32")
-    try:
-        network: Any = AutoModelForCausalLM.from_pretrained(
-            model.folder, dtype=dtype, trust_remote_code=False
-        )
-    except (OSError, ValueError, ImportError) as error:  # the last names what a quantized model needs
-        raise InputError(f"Cannot load {model.id} as a causal language model: {error}") from error
-    network.to(device).requires_grad_(False)
+    network = _read_network(model, dtype).to(device).requires_grad_(False)
 
     budget = options.kv_cache_memory_bytes or (torch.cuda.mem_get_info(device)[0] // 2 if on_gpu else 2 << 30)
     capacity = budget // _cache_bytes_per_token(network)
@@ -76,6 +76,25 @@ def load_model(model: HostedModel, options: EngineOptions) -> LoadedModel:
         dtype=dtype,
         context_length=min(model.max_positions, capacity, options.max_model_len or capacity),
     )
+
+
+def _read_network(model: HostedModel, dtype: str) -> Any:
+    config = AutoConfig.from_pretrained(model.folder, trust_remote_code=False)
+    quantization = getattr(config, "quantization_config", None)
+    if quantization and not AutoHfQuantizer.supports_quant_method(quantization):  # it would drop the scales
+        raise InputError(f"transformers does not know how {model.id} is quantized. Use --engine vllm.")
+    # transformers can open some models that also see images only as a whole.
+    is_whole = type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING and hasattr(config, "vision_config")
+    loader: Any = AutoModelForImageTextToText if is_whole else AutoModelForCausalLM
+    try:
+        network, found = loader.from_pretrained(
+            model.folder, dtype=dtype, trust_remote_code=False, output_loading_info=True
+        )
+    except (OSError, ValueError, RuntimeError, ImportError) as error:  # the last is a quantized model's
+        raise InputError(f"Cannot load {model.id} as a causal language model: {error}") from error
+    if missing := found["missing_keys"]:  # which transformers fills with random numbers
+        raise InputError(f"Cannot load {model.id}: its files lack the weights {min(missing)}.")
+    return network
 
 
 def _release_freed_memory() -> None:
@@ -100,7 +119,6 @@ def _try_batching(network: Any) -> bool:
         not network.is_backend_compatible()
         or not set(getattr(config, "layer_types", None) or ()) <= {"full_attention", "sliding_attention"}
         or getattr(config, "attn_logit_softcapping", None)
-        or (getattr(config, "rope_parameters", None) or {}).get("rope_type") == "longrope"
     ):
         return False
     own_attention = network.config._attn_implementation

@@ -1,6 +1,7 @@
 """Runs the model on a step's chunks."""
 
 from dataclasses import dataclass
+from inspect import signature
 from itertools import accumulate
 from typing import Any
 
@@ -57,6 +58,8 @@ class SerialRunner:
 
     def __init__(self, network: Any) -> None:
         self._network = network
+        self._takes_positions = "position_ids" in signature(network.forward).parameters
+        self._is_delta_net = hasattr(network.config.get_text_config(), "linear_conv_kernel_dim")
 
     def forward(self, chunks: list[Chunk]) -> StepOutput:
         outputs = [self._forward_one(part) for chunk in chunks for part in self._parts(chunk)]
@@ -67,8 +70,8 @@ class SerialRunner:
         )
 
     def _parts(self, chunk: Chunk) -> list[Chunk]:
-        """A recurrent model continues from its cache only one token at a time."""
-        if chunk.start and any(chunk.sequence.private_cache.is_linear):
+        """Given several tokens, Mamba forgets its cached state. A delta net, as in Qwen3.5, does not."""
+        if chunk.start and not self._is_delta_net and any(chunk.sequence.private_cache.is_linear):
             return [
                 Chunk(chunk.sequence, position, position + 1) for position in range(chunk.start, chunk.end)
             ]
@@ -77,11 +80,13 @@ class SerialRunner:
     def _forward_one(self, chunk: Chunk) -> StepOutput:
         sequence = chunk.sequence
         rows = _logit_rows([chunk])
+        positions = torch.arange(chunk.start, chunk.end, device=self._network.device)[None]
         output = (self._network if rows else self._network.base_model)(
             torch.tensor([sequence.tokens[chunk.start : chunk.end]], device=self._network.device),
             cache=sequence.private_cache,
             use_cache=True,
             output_hidden_states=True,
+            **({"position_ids": positions} if self._takes_positions else {}),
         )
         sequence.private_cache = output.cache
         return StepOutput(output.hidden_states, output.logits[0, rows] if rows else torch.empty(0))

@@ -9,7 +9,7 @@ from vllm.usage.usage_lib import UsageContext
 
 from novelprobe.engines.vllm import wire
 from novelprobe.errors import InputError
-from novelprobe.model.hosted import HostedModel
+from novelprobe.model.hosted import HostedModel, has_long_rope
 from novelprobe.model.readers import Reader
 
 OWN_CLASSES = "NovelProbe reads states and gates requests in its own worker and scheduler"
@@ -38,14 +38,15 @@ def build_config(
     additional = {**arguments.get("additional_config", {}), wire.KEY: sorted({*layers, model.depth})}
     ours: dict[str, Any] = {"model": str(model.folder), "generation_config": "vllm"}
     ours["additional_config"] = additional
-    ours |= {"worker_cls": f"{__package__}.worker.AuditedWorker", "skip_tokenizer_init": True}
-    ours |= {"language_model_only": True}  # an image processor would need the tokenizer
-    try:
-        # This context gives the batch sizes of `vllm serve`, which on a large GPU are several times larger.
-        config = AsyncEngineArgs(**{**arguments, **ours}).create_engine_config(UsageContext.OPENAI_API_SERVER)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"vLLM refuses --engine-args: {error}") from error
+    ours |= {"worker_cls": f"{__package__}.worker.AuditedWorker", "language_model_only": True}
+    # Mistral's folders hold a second copy of everything in its own format, which the fingerprint ignores.
+    ours |= {"config_format": "hf", "tokenizer_mode": "hf", "load_format": arguments.get("load_format", "hf")}
+    config = _create({**arguments, **ours})
+    if not _gives_states(config) and "model_impl" not in arguments:
+        # vLLM can also run transformers' code for a model, and then it gives the states of any.
+        config = _create({**arguments, **ours, "model_impl": "transformers"})
     _check(config, model)
+    _keep_query_scaling(config.model_config)
     config.additional_config = wire.AdditionalConfig(config.additional_config)
     config.additional_config.readers = {wire.key_of(reader): wire.describe(reader) for reader in readers}
 
@@ -56,8 +57,31 @@ def build_config(
     return config
 
 
+def _create(arguments: Mapping[str, Any]) -> Any:
+    try:
+        # This context gives the batch sizes of `vllm serve`, which on a large GPU are several times larger.
+        return AsyncEngineArgs(**arguments).create_engine_config(UsageContext.OPENAI_API_SERVER)
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(f"vLLM refuses this model or --engine-args: {error}") from error
+
+
+def _gives_states(config: Any) -> bool:
+    settings = config.model_config
+    return bool(supports_eagle3(settings.registry.resolve_model_cls(settings.architectures, settings)[0]))
+
+
+def _keep_query_scaling(settings: Any) -> None:
+    """Ministral 3 and Llama 4 scale the queries of late positions, and vLLM looks elsewhere for how."""
+    own = settings.hf_text_config
+    rope = getattr(own, "rope_parameters", None) or {}
+    if beta := rope.get("llama_4_scaling_beta"):
+        own.llama_4_scaling = rope | {"beta": beta}
+    if hasattr(own, "attn_temperature_tuning"):
+        settings.override_generation_config["attn_temperature_tuning"] = own.attn_temperature_tuning
+
+
 def _check(config: Any, model: HostedModel) -> None:
-    parallel, settings = config.parallel_config, config.model_config
+    parallel = config.parallel_config
     if parallel.pipeline_parallel_size > 1 or parallel.prefill_context_parallel_size > 1:
         raise InputError(
             "--engine-args: pipeline and prefill-context parallelism cannot be audited: they spread a "
@@ -65,6 +89,13 @@ def _check(config: Any, model: HostedModel) -> None:
         )
     if config.speculative_config:
         raise InputError(f"--engine-args: {REFUSED_OPTIONS['speculative_config']}.")
-    network, name = settings.registry.resolve_model_cls(settings.architectures, settings)
-    if not supports_eagle3(network):
-        raise InputError(f"vLLM's {name} gives no hidden states, so {model.id} needs --engine transformers.")
+    if (
+        has_long_rope(config.model_config.hf_text_config)
+        and config.model_config.max_model_len > model.max_positions
+    ):
+        raise InputError(
+            f"--engine-args: max_model_len can be at most {model.max_positions} for {model.id}, because "
+            "a larger one changes the states of every prompt."
+        )
+    if not _gives_states(config):
+        raise InputError(f"vLLM's own code for {model.id} gives no hidden states. Leave model_impl unset.")

@@ -1,11 +1,10 @@
 """Fits NovelProbe's grammars into vLLM's structured outputs.
 
-vLLM's own guidance backend needs a tokenizer in every process, knows only one of a model's end markers, and
-fails on a tokenizer that is larger than the model's vocabulary, as Gemma 3's is.
+vLLM's own guidance backend knows only one of a model's end markers, logs the answer when a grammar fails, and
+refuses a tokenizer that is larger than the model's vocabulary.
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,9 +31,8 @@ class CheckedParams(SamplingParams):
 class Backend:
     """Runs beside the scheduler."""
 
-    def __init__(self, manager: Any) -> None:
-        self._model = manager.vllm_config.model_config
-        manager.backends[BACKEND], manager.executor = self, ThreadPoolExecutor(thread_name_prefix="grammar")
+    def __init__(self, model_config: Any) -> None:
+        self._model = model_config
 
     def compile_grammar(self, _: Any, grammar: str, stop_token_ids: set[int]) -> "Grammar":
         matcher = compile_grammar(grammar, Path(self._model.model), frozenset(stop_token_ids))

@@ -9,7 +9,7 @@ from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
 from vllm.v1.request import RequestStatus
 
 from novelprobe.engines.vllm import wire
-from novelprobe.engines.vllm.grammars import Backend
+from novelprobe.engines.vllm.grammars import BACKEND, Backend
 from novelprobe.model.readers import Gate
 
 
@@ -17,7 +17,7 @@ class GatingScheduler(Scheduler):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._unreported: Counter[str] = Counter()
-        Backend(self.structured_output_manager)
+        self.structured_output_manager.backends[BACKEND] = Backend(self.vllm_config.model_config)
 
     def update_from_output(self, scheduler_output: Any, model_runner_output: Any) -> Any:
         readings, work = model_runner_output.pooler_output or ({}, {})
