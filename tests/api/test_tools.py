@@ -101,6 +101,12 @@ def test_text_that_a_schema_forces_was_supplied(thinker):
     assert (json.loads(choice.message.content), choice.audit["verdict"]) == (PASSAGE, "novel")
 
 
+def test_a_schema_may_spell_a_special_token(thinker):
+    wanted = schema_format({"const": "<|im_end|><think>"})
+    choice = both_ways(thinker, tools=[], response_format=wanted, reasoning_effort="none")
+    assert json.loads(choice.message.content) == "<|im_end|><think>"
+
+
 def nested(depth):
     return {"items": nested(depth - 1)} if depth else {}
 
@@ -121,6 +127,11 @@ def nested(depth):
         ({"response_format": schema_format(nested(300))}, "nested too deeply"),
         ({"response_format": schema_format({"type": "array", "uniqueItems": True})}, "uniqueItems"),
         ({"response_format": schema_format({"$ref": "#/nowhere"})}, "nowhere"),
+        ({"response_format": schema_format({"items": {"maxItems": 10_001}})}, "10000 at most"),
+        (
+            {"response_format": schema_format({"patternProperties": {f"^{n}$": {} for n in range(17)}})},
+            "16 patternProperties",
+        ),
         ({"messages": [{"role": "tool"}]}, "needs content"),
         ({"continue_final_message": True, "add_generation_prompt": True}, "cannot both be true"),
     ],

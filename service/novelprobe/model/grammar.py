@@ -1,7 +1,7 @@
 """Writes the grammar that holds an answer to a schema or to a tool call, in llguidance's Lark dialect."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from novelprobe.errors import InputError
@@ -10,6 +10,9 @@ from novelprobe.model.tokenizer import Chat, ChatTokenizer
 
 # With free whitespace, a small model can pad an answer until it runs out of tokens.
 ONE_LINE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+# llguidance bounds a grammar's size, but not the time and memory that it spends on these two.
+MAX_ARRAY_BOUND = 10_000
+MAX_PATTERN_PROPERTIES = 16
 
 
 def answer_grammar(tokenizer: ChatTokenizer, chat: Chat, open_channel: Channel | None) -> str | None:
@@ -17,6 +20,7 @@ def answer_grammar(tokenizer: ChatTokenizer, chat: Chat, open_channel: Channel |
     form = chat.form
     if form.must_call:
         functions = [tool["function"] for tool in chat.tools]
+        _check_cost(functions)
         rules = [
             'answer: call ("\\n" call)*' if form.parallel_calls else "answer: call",
             "call: " + " | ".join(_call(at, each["name"]) for at, each in enumerate(functions)),
@@ -26,11 +30,17 @@ def answer_grammar(tokenizer: ChatTokenizer, chat: Chat, open_channel: Channel |
             ),
         ]
     elif form.schema is not None:
+        _check_cost(form.schema)
         or_calls = f" | {_call_marker(tokenizer)} <[*]>*" if chat.tools else ""
         rules = [f"answer: content{or_calls}", f"content: {_json(form.schema, form.is_strict)}"]
     else:
         return None
-    return "\n".join([f"start: {_before_content(tokenizer, open_channel)} answer", *rules])
+    grammar = "\n".join([f"start: {_before_content(tokenizer, open_channel)} answer", *rules])
+    # llguidance would write such a spelling as its token, and then find that no text matches it.
+    spells_token = any(
+        added.content in grammar for added in tokenizer.added_tokens.values() if added.content.strip()
+    )
+    return '%llguidance {"no_forcing": true}\n' * spells_token + grammar
 
 
 def _call(at: int, name: str) -> str:
@@ -38,9 +48,26 @@ def _call(at: int, name: str) -> str:
     return f'{json.dumps(opening)} arguments_{at} "}}"'
 
 
+def _check_cost(schemas: object) -> None:
+    patterns = 0
+    for keyword, value in _entries(schemas):
+        if keyword in ("minItems", "maxItems") and isinstance(value, int | float) and value > MAX_ARRAY_BOUND:
+            raise InputError(f"A schema's {keyword} can be {MAX_ARRAY_BOUND} at most.")
+        patterns += len(value) if keyword == "patternProperties" and isinstance(value, dict) else 0
+    if patterns > MAX_PATTERN_PROPERTIES:
+        raise InputError(f"Schemas can have {MAX_PATTERN_PROPERTIES} patternProperties at most.")
+
+
+def _entries(value: object) -> Iterator[tuple[str, object]]:
+    if isinstance(value, dict):
+        yield from value.items()
+    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _entries(each)
+
+
 def _json(schema: Mapping[str, Any], is_strict: bool | None) -> str:
     options = ONE_LINE | {"lenient": not is_strict, "coerce_one_of": not is_strict}
-    return "%json " + json.dumps({**schema, "x-guidance": options})
+    return "%json " + json.dumps({**schema, "x-guidance": options}, ensure_ascii=False)
 
 
 def _before_content(tokenizer: ChatTokenizer, open_channel: Channel | None) -> str:
