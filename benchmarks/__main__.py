@@ -12,7 +12,6 @@ PARTS = [
     ceiling.ceiling,
     engine.overhead,
     engine.constrained,
-    engine.grammar,
     engine.capture,
     service.latency,
     service.cached,

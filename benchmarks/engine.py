@@ -1,11 +1,9 @@
 """What the audit, a schema and the capture cost, in process."""
 
 import asyncio
-import json
 import tempfile
 import time
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -29,18 +27,6 @@ from novelprobe.training.capture import CaptureStore
 from novelprobe.training.recipes.icgpc.choice import Choice, copy_or_compose
 from novelprobe.training.wordings import wording
 from novelprobe.verdicts.policy import Caller
-
-# No answer can finish this in time, so both kinds of run write the same number of tokens.
-PEOPLE = {
-    "type": "array",
-    "minItems": 50,
-    "items": {
-        "type": "object",
-        "properties": {"name": {"type": "string"}, "age": {"type": "integer"}, "about": {"type": "string"}},
-        "required": ["name", "age", "about"],
-        "additionalProperties": False,
-    },
-}
 
 
 def time_streams(streams):
@@ -81,6 +67,7 @@ def compare(cost, runs, rounds):
     for method, times in (("work outside the model", outside), ("whole runs", seconds)):
         extra = 100 * (np.array(times[costly]) - times[plain]) / bare
         report(f"{cost}, by {method}", extra.mean(), f"% (standard error {sem(extra):.2f})")
+    return seconds
 
 
 @contextmanager
@@ -123,29 +110,9 @@ def constrained(options, prompts):
             inputs = [GenerationInput(each, model.tokenizer.encode(each), sampling) for each in chats]
             return lambda scope: [generate(auditor, each, Caller(scope=scope)) for each in inputs]
 
-        compare("a schema's cost", {name: run(form) for name, form in forms.items()}, rounds=6)
-
-
-def grammar_cost(engine, conversations, rounds):
-    """Generation with a JSON schema against generation without, in turns. Compiling the schema counts."""
-    free = Sampling(2 * NEW_TOKENS, logit_bias=dict.fromkeys(engine.model.end_tokens, -100))
-    runs = {"free": free, "JSON": replace(free, grammar=f"start: %json {json.dumps(PEOPLE)}")}
-    encoded = [engine.model.tokenizer.encode(each) for each in conversations]
-    time_streams([engine.run(Job(encoded[0], runs["JSON"]))])
-    seconds = {name: [] for name in runs}
-    for turn in range(rounds):
-        for name in sorted(runs, reverse=turn % 2):
-            jobs = [Job(each, runs[name], scope=f"{name} {turn}") for each in encoded]
-            seconds[name].append(time_streams(map(engine.run, jobs)))
+        seconds = compare("a schema's cost", {name: run(form) for name, form in forms.items()}, rounds=6)
     for name, times in seconds.items():
-        report(f"tokens, {name}", len(encoded) * free.max_tokens / np.mean(times), "/s")
-    lost = 100 * (1 - np.array(seconds["free"]) / seconds["JSON"])
-    report("a grammar's cost", lost.mean(), f"% (standard error {sem(lost):.2f})")
-
-
-def grammar(options, prompts):
-    with closing(start_engine(find_model(options.model), "transformers", {})) as engine:
-        grammar_cost(engine, prompts.conversations(CLIENTS), rounds=6)
+        report(f"tokens, {name}", CLIENTS * NEW_TOKENS / np.mean(times), "/s")
 
 
 def capture(options, prompts):

@@ -15,7 +15,7 @@ from transformers import (
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
 )
-from transformers.quantizers import AutoHfQuantizer
+from transformers.quantizers.auto import AutoHfQuantizer
 
 from novelprobe.engines.protocol import Job, Sampling
 from novelprobe.engines.transformers.attention import ATTENTION_NAME
