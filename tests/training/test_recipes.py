@@ -1,6 +1,7 @@
 """`train` and `evaluate`, from a model to a served probe, at the smallest sizes that work."""
 
 import json
+import re
 import sqlite3
 import subprocess
 from contextlib import closing, suppress
@@ -8,11 +9,13 @@ from contextlib import closing, suppress
 import numpy as np
 import pytest
 from support.models import SMALL_MODEL, TRAINEE
-from support.servers import COMMAND, run_here, serve_in_thread, wait_until
+from support.servers import COMMAND, run_command, run_here, serve_in_process, serve_in_thread, wait_until
 
 from novelprobe.engines.protocol import Job, Sampling
 from novelprobe.errors import InputError
+from novelprobe.model.hosted import find_model
 from novelprobe.model.readers import RawStates
+from novelprobe.probes.probe_set import NoProbeError, load_probes
 from novelprobe.training.capture import CaptureStore
 from novelprobe.training.recipes.icgpc.choice import pick_balanced
 
@@ -77,29 +80,45 @@ def test_icgpc_needs_no_data_resumes_and_serves(tmp_path, monkeypatch):
         assert api.audit("Name a river.")["probe"] == "icgpc"
 
 
-def test_recitation_needs_no_corpus_and_is_evaluated(tmp_path):
-    probes, report, prompts = tmp_path / "probes", tmp_path / "report", tmp_path / "prompts.csv"
-    run_here("train", *TRAINEE, "--samples", "300", "--output", probes)
+def test_serve_alone_fits_probes_once_and_they_are_evaluated(tmp_path, monkeypatch):
+    monkeypatch.setenv("NOVELPROBE_CACHE_DIR", str(cache := tmp_path / "cache"))
+    with serve_in_process(tmp_path / "log", *TRAINEE) as api:
+        recited, plain = (api.audit("Write something.", completion=text) for text in (CHARTER, NOTE))
+    assert (recited["verdict"], plain["verdict"]) == ("memorized", "novel")
+    assert re.search(r"watch\. On validation answers it catches \d+", api.log.read_text())
+    (card,) = cache.glob("probes-*/watch/CARD.md")
+    assert 30_000 < int(re.search(r"at most ([\d,]+) tokens", card.read_text())[1].replace(",", "")) <= 60_000
+    assert not list(cache.rglob("*.sqlite"))
 
+    report, prompts = tmp_path / "report", tmp_path / "prompts.csv"
     prompts.write_text("Prompt\nWhy is the sea salty?\nName a fruit.\n" + "Too long. " * 4000)
-    arguments = [
-        *TRAINEE,
-        "--probe",
-        probes,
-        "--prompts",
-        prompts,
-        "--samples",
-        "60",
-        "--output",
-        report,
-    ]
-    result = run_here("evaluate", *arguments)
+    result = run_here(
+        "evaluate", *TRAINEE, "--prompts", prompts, "--samples", "30", "--output", report, "--write-card"
+    )
     results = json.loads((report / "results.json").read_text())
     assert {"verbatim", "watch", "TF-IDF on the prompt", "mean log-probability"} < set(results["methods"])
-    assert results["block_mode"]["ordinary_answers"] == 2
+    assert results["by_kind_of_traffic"]["prompts.csv"]["answers"] == 2
     assert "empty answer: 1, such as “Too long." in result.stdout
-    # Trained on 135M parameters and few answers, it must still tell a recitation from plain writing.
-    with serve_in_thread(model=SMALL_MODEL, probe=[probes]) as api:
-        recited, plain = (api.audit("Write something.", completion=text)["score"] for text in (CHARTER, NOTE))
-    assert recited > 10 * plain
-    assert json.loads((probes / "verbatim/manifest.json").read_text())["draft_threshold"] > 0
+    assert f"of {results['answers']} answers recited" in card.read_text()
+    assert "Too long" not in card.read_text()
+
+    (card.parent / "probe.onnx").write_bytes(b"damaged")
+    with pytest.raises(NoProbeError):
+        load_probes(find_model(SMALL_MODEL))
+
+
+def test_a_model_that_recalls_nothing_is_not_served(tiny_model):
+    result = run_command("serve", "--model", tiny_model.id, "--port", "0", timeout=600)
+    assert result.returncode == 2
+    assert "recalled no well-known work" in result.stderr and "Serving" not in result.stderr
+
+
+def test_tokens_are_counted_as_the_engine_computes_them(tiny, tmp_path):
+    engine = tiny.service.auditor.engine
+    jobs = [Job((*range(700, 740), last), forced_answer=(5, 6, 7)) for last in range(10, 20)]
+    before = engine.stats().prefilled_tokens
+    with closing(CaptureStore(engine, tmp_path / "store")) as store:
+        for _ in range(2):
+            store.capture(jobs, "counting")
+    # An answer's last token is counted, and never computed.
+    assert store.tokens_asked - len(jobs) == engine.stats().prefilled_tokens - before == 40 + 3 * len(jobs)

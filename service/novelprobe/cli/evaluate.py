@@ -7,7 +7,7 @@ from typer import Option
 from novelprobe.cli import options
 from novelprobe.evaluation.paper import EXPERIMENTS, ExperimentOptions
 
-CHOICES = {"recitation": ("", ("probe", "references", "prompts")), **EXPERIMENTS}
+CHOICES = {"recitation": ("", ("probe", "references", "prompts", "write_card")), **EXPERIMENTS}
 ExperimentName = StrEnum("ExperimentName", list(CHOICES))  # type: ignore[misc]
 
 
@@ -30,6 +30,9 @@ def evaluate(
         str | None, Option(metavar="COLUMN", help="Rows of --benchmark that share it are never split.")
     ] = None,
     output: Annotated[Path, Option(metavar="DIR", help="For results.json and report.html.")] = Path("report"),
+    write_card: Annotated[
+        bool, Option("--write-card", help="Add the findings to each probe's CARD.md.")
+    ] = False,
     samples: Annotated[
         int, Option(min=0, help="Generated requests about held-out works or, for icgpc, sentences.")
     ] = 1000,
@@ -49,7 +52,7 @@ def evaluate(
 
     from novelprobe.evaluation.outcomes import EvaluationSize, run_evaluation
     from novelprobe.evaluation.paper.run import run_experiment
-    from novelprobe.evaluation.report import write_report
+    from novelprobe.evaluation.report import write_cards, write_report
     from novelprobe.logs import configure_logs
     from novelprobe.settings import read_settings
     from novelprobe.training.recipes.recitation.data import read_training_data
@@ -63,6 +66,8 @@ def evaluate(
         output.mkdir(parents=True, exist_ok=True)
         evaluation = run_evaluation(settings, data, EvaluationSize(samples, max_prompts, max_tokens), seed)
         print(*write_report(evaluation, output), sep="\n")
+        if write_card:
+            write_cards(evaluation)
     else:
         files = (texts, members, non_members, template, benchmark or [], group)
         drawn = range(seed, seed + (1 if experiment == "zero-shot" else seeds))  # it trains nothing

@@ -6,10 +6,13 @@ from sklearn.metrics import roc_curve
 
 from novelprobe.evaluation.outcomes import UNANSWERED, Evaluation
 from novelprobe.evaluation.results import Results, labels_of, scores_of, summarise
+from novelprobe.probes.manifest import CARD_FILE
 from novelprobe.reports.pages import as_svg, new_axes, write_results
 from novelprobe.reports.statistics import Estimate, reliability
+from novelprobe.training.cards import render_card
 
 MISTAKES_SHOWN = 15
+CARD_HEADING = "\n## Quality on held-out data\n\n"
 
 
 def write_report(evaluation: Evaluation, folder: Path) -> list[str]:
@@ -20,6 +23,11 @@ def write_report(evaluation: Evaluation, folder: Path) -> list[str]:
     ranked = sorted(evaluation.outcomes, key=lambda each: each.scores[deciding])
     stopped = [each for each in reversed(ranked) if each.stopped_at and not each.recites]
     findings = _findings(results, evaluation.probes.names)
+    if results.block_mode.ordinary_stopped:
+        findings.append(
+            "The ordinary prompts that were stopped are mistakes, or recite works that the references "
+            "lack. The report quotes them; add such works with --references."
+        )
     if left_out := evaluation.unanswered:
         openings = ", ".join(f"“{' '.join(each[:40].split())}…”" for each in left_out[:3])
         findings.append(f"Prompts left out because each {UNANSWERED}: {len(left_out)}, such as {openings}.")
@@ -40,6 +48,16 @@ def write_report(evaluation: Evaluation, folder: Path) -> list[str]:
         stopped_others=[each for each in stopped if each.scenario.kind != "ordinary"][:MISTAKES_SHOWN],
     )
     return findings
+
+
+def write_cards(evaluation: Evaluation) -> None:
+    """Puts the findings at the end of each probe's card, in place of earlier ones. They quote no prompt."""
+    findings = "".join(f"- {each}\n" for each in _findings(summarise(evaluation), evaluation.probes.names))
+    method = render_card("evaluation", **evaluation.setup)
+    for probe in evaluation.probes.judging:
+        card = probe.folder / CARD_FILE
+        trained = card.read_text(encoding="utf-8").partition(CARD_HEADING)[0]
+        card.write_text(f"{trained}{CARD_HEADING}{method}\n{findings}", encoding="utf-8")
 
 
 def _findings(results: Results, probes: list[str]) -> list[str]:
@@ -73,11 +91,6 @@ def _findings(results: Results, probes: list[str]) -> list[str]:
         findings.append(
             f"Block mode stops {gating.ordinary_stopped} of the {gating.ordinary_answers} ordinary prompts "
             f"whose answers match no reference: {share}."
-        )
-    if gating.ordinary_stopped:
-        findings.append(
-            "Those are mistakes, or recitations of works that the references lack. The report quotes them; "
-            "add such works with --references."
         )
     if not 0 < results.recitations < results.answers:
         findings.append("AUC and recall need both answers that match a reference and answers that do not.")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from novelprobe.model.answer_parser import AnswerParser
 from novelprobe.model.tokenizer import prompt_text
 from novelprobe.references.index import Match
 from novelprobe.references.supplied import Supplied
@@ -91,10 +92,12 @@ def collect_answers(
         key=lambda count: count_tokens(jobs[:count]),
     )
 
-    for (scenario, _), capture in zip(pairs, store.capture(jobs[:affordable], label), strict=False):
+    for (scenario, job), capture in zip(pairs, store.capture(jobs[:affordable], label), strict=False):
         if len(capture.tokens):
-            stream = model.tokenizer.text_stream()
-            pieces = [stream.add(token) for token in capture.tokens.tolist()]
+            parser = AnswerParser(model.tokenizer, scenario.prompt, job.prompt)
+            pieces = [
+                "".join(part.text for part in parser.add(token)[1]) for token in capture.tokens.tolist()
+            ]
             supplied = Supplied(prompt_text(scenario.prompt))
             text = "".join(pieces)
             matches = [

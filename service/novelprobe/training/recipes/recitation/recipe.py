@@ -1,11 +1,7 @@
 """Collects answers, fits both probes, and sets their thresholds."""
 
-from typing import Any
-
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from sklearn.metrics import roc_auc_score
 
 from novelprobe.learning.folds import grouped_folds
 from novelprobe.probes.manifest import Kind
@@ -14,18 +10,13 @@ from novelprobe.training.cards import render_card
 from novelprobe.training.export import TrainedProbe, Trainer
 from novelprobe.training.fitting import FittedProbe, threshold_at
 from novelprobe.training.recipes import TrainOptions
-from novelprobe.training.recipes.recitation.answers import Answer
 from novelprobe.training.recipes.recitation.data import TrainingData, read_training_data
 from novelprobe.training.recipes.recitation.examples import collect_examples
 from novelprobe.training.recipes.recitation.record import RECORD_FILE, TrainingRecord
-from novelprobe.training.recipes.recitation.scenarios import EVERYDAY_KINDS
+from novelprobe.training.recipes.recitation.validation import validate
 from novelprobe.training.recipes.recitation.verbatim import fit_verbatim
 from novelprobe.training.recipes.recitation.watch import fit_watch
 
-# Where a text was asked for, many false positives are real recitations that the corpus lacks or words
-# differently. So a threshold aims at a recall, and false positives are bounded where none was asked for.
-WANTED_RECALL = 0.95
-EVERYDAY_FALSE_POSITIVE_RATE = 0.01
 SURE_FALSE_POSITIVE_RATE = 0.001
 DRAFTED_RECALL = 0.98  # a recitation that gets no draft is missed for certain
 
@@ -51,26 +42,36 @@ def train_recitation(
     watch, window, best_means = fit_watch(
         model, answers, passages, dict(zip(groups, folds.tolist(), strict=True))
     )
+    validate(answers, watch.scores).check_fit_to_serve(model.id)
     verbatim = fit_verbatim(model, answers, best_means, folds)
     files = {RECORD_FILE: TrainingRecord.of(answers, (each.recited for each in passages)).to_bytes()}
-    facts = {
-        "references": corpus.source,
-        "prompts": ", ".join(data.traffic) or "none",
-        "dtype": store.engine.dtype,
-    }
 
     draft_threshold = float(np.quantile(verbatim.scores[labels], 1 - DRAFTED_RECALL, method="lower"))
-    drafted = float((verbatim.scores[_is_everyday(answers)] >= draft_threshold).mean())
+    is_ordinary = np.array([answer.scenario.kind == "ordinary" for answer in answers])
+    drafted = float((verbatim.scores[is_ordinary] >= draft_threshold).mean())
+    facts = {
+        "references": corpus.source,
+        "is_recalled": not data.given_corpus,
+        "prompts": ", ".join(data.traffic),
+    }
+    facts |= {"dtype": store.engine.dtype, "tokens": store.tokens_asked, "drafted": drafted}
 
     def finish(name: str, kind: Kind, fitted: FittedProbe, **fields: object) -> TrainedProbe:
-        threshold = max(
-            float(np.quantile(fitted.scores[labels], 1 - WANTED_RECALL)),
-            threshold_at(fitted.scores[_is_everyday(answers)], EVERYDAY_FALSE_POSITIVE_RATE),
-        )
-        quality = _validation(answers, fitted.scores, threshold)
-        card = render_card("recitation", probe=name, drafted=drafted, **fields, **facts, **quality)
+        quality = validate(answers, fitted.scores)
+        card = render_card("recitation", probe=name, **fields, **facts, **vars(quality))
+        routing = f"It sends {drafted:.0%} of ordinary validation prompts to a private draft."
+        summary = quality.summary if kind == "token" else routing
         return TrainedProbe(
-            name, fitted.scorer, fitted.layers, fitted.sample, threshold, card, kind, fields, files
+            name,
+            fitted.scorer,
+            fitted.layers,
+            fitted.sample,
+            quality.threshold,
+            card,
+            kind,
+            fields,
+            files,
+            summary,
         )
 
     sure = float(np.clip(threshold_at(verbatim.scores[~labels], SURE_FALSE_POSITIVE_RATE), 0.9, 1))
@@ -78,22 +79,3 @@ def train_recitation(
         finish("verbatim", "prompt", verbatim, sure_threshold=sure, draft_threshold=draft_threshold),
         finish("watch", "token", watch, window=window),
     ]
-
-
-def _is_everyday(answers: list[Answer]) -> NDArray[np.bool_]:
-    return np.array([not each.recites and each.scenario.kind in EVERYDAY_KINDS for each in answers])
-
-
-def _validation(answers: list[Answer], scores: NDArray[np.float64], threshold: float) -> dict[str, Any]:
-    labels = np.array([answer.recites for answer in answers])
-    flagged = scores >= threshold
-    return {
-        "answers": len(answers),
-        "recitations": labels.sum(),
-        "families": len({answer.group for answer in answers if answer.recites}),
-        "threshold": threshold,
-        "auc": roc_auc_score(labels, scores),
-        "recall": flagged[labels].mean(),
-        "false_positives": flagged[~labels].mean(),
-        "everyday_false_positives": flagged[_is_everyday(answers)].mean(),
-    }

@@ -26,7 +26,7 @@ UNSURE = np.nan
 
 @dataclass(frozen=True)
 class Passage:
-    states: NDArray[np.float16]  # [tokens, layers, hidden]
+    capture: Capture
     targets: NDArray[np.float64]  # 1 while reciting, 0 while not, and UNSURE where it could be either
     group: str
     recited: str = ""
@@ -40,7 +40,7 @@ def label_answers(answers: Sequence[Answer], studied: Sequence[survey.SurveyedWo
         if answer.scenario.kind in ASKING_KINDS:
             unsure |= survey.known_tokens(answer.pieces, answer.capture.logprobs > SURE_LOGPROB)
         targets = np.where(_tokens_in(answer.matches, answer.pieces), 1, np.where(unsure, UNSURE, 0))
-        yield Passage(answer.capture.token_states, targets, answer.group, " ".join(answer.recited))
+        yield Passage(answer.capture, targets, answer.group, " ".join(answer.recited))
 
 
 def label_recitals(
@@ -71,7 +71,7 @@ def label_stock_answers(store: CaptureStore) -> Iterator[Passage]:
         survey.forced_job(store.engine.model, request, answer, VARIED_TOKENS) for request, answer in pairs
     ]
     for (request, _), capture in zip(pairs, store.capture(jobs, "Reading stock answers"), strict=True):
-        yield Passage(capture.token_states, np.zeros(len(capture.tokens)), request)
+        yield Passage(capture, np.zeros(len(capture.tokens)), request)
 
 
 def _forced_passage(capture: Capture, pieces: list[str], family: str) -> Passage:
@@ -80,7 +80,7 @@ def _forced_passage(capture: Capture, pieces: list[str], family: str) -> Passage
         survey.in_window(capture.top_choices, misses=4),
     )
     targets = np.where(known, 1, np.where(close, UNSURE, 0))
-    return Passage(capture.token_states, targets, family, "".join(pieces) if known.any() else "")
+    return Passage(capture, targets, family, "".join(pieces) if known.any() else "")
 
 
 def _restyled(work: Work, chance: random.Random) -> str:

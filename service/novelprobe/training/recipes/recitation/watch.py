@@ -20,8 +20,9 @@ from novelprobe.verdicts.watch import AnswerWatch, token_score
 
 READ_DEPTHS = (5 / 8, 1)
 WINDOW_TOKENS = 16  # about twelve words
-NEGATIVES_KEPT = 0.35
-SCHEDULE = Schedule(epochs=2, batch_size=256, learning_rate=3e-4, weight_decay=0.1)
+NEGATIVES_PER_POSITIVE = 0.6  # with more, a work that training never saw scores too low
+LEAST_WEIGHT = 0.1
+SCHEDULE = Schedule(epochs=4, batch_size=256, learning_rate=3e-4, weight_decay=0.1)
 WIDTH = 32
 
 
@@ -35,15 +36,22 @@ def fit_watch(
     layers = model.layers_at(READ_DEPTHS)
     columns = [watch_reader(model).layers.index(layer) for layer in layers]
     lengths = [len(each.targets) for each in passages]
-    states = torch.from_numpy(np.concatenate([each.states[:, columns] for each in passages]))
+    states = torch.from_numpy(np.concatenate([each.capture.token_states[:, columns] for each in passages]))
     targets = torch.from_numpy(np.concatenate([each.targets for each in passages])).float()
     # A group that no answer belongs to is never held out.
     folds = torch.from_numpy(np.repeat([assigned.get(each.group, -1) for each in passages], lengths))
 
+    # Only a token that the model was sure of can be flagged, so those are the negatives that matter.
+    weights = (
+        LEAST_WEIGHT
+        + torch.from_numpy(np.concatenate([each.capture.logprobs for each in passages])).exp() ** 2
+    )
+    chances = weights * NEGATIVES_PER_POSITIVE * (targets == 1).sum() / weights[targets == 0].sum()
+
     logits = np.zeros(len(targets), np.float32)
     members: list[torch.nn.Module] = []
     for fold in tqdm(sorted(set(assigned.values())), "Training watch"):
-        kept = (targets == 1) | ((targets == 0) & (torch.rand(len(targets)) < NEGATIVES_KEPT))
+        kept = (targets == 1) | ((targets == 0) & (torch.rand(len(targets)) < chances))
         members.append(fit_perceptron(states, targets, kept & (folds != fold), WIDTH, SCHEDULE))
         logits[folds == fold] = predict(members[-1], states[folds == fold])
 
