@@ -79,19 +79,16 @@ def test_tokenizer_of_a_mistral_folder_is_not_mistrals_own(tmp_path):
     assert find_model(str(tmp_path)).tokenizer.encode("Some words") == expected
 
 
-def test_batches_are_as_large_as_those_of_vllm_serve(tiny_model):
-    from vllm.engine.arg_utils import AsyncEngineArgs
+def test_batches_are_as_large_as_those_of_vllm_serve(tiny_model, monkeypatch):
+    from vllm.engine.arg_utils import EngineArgs
     from vllm.usage.usage_lib import UsageContext
 
     from novelprobe.engines.vllm.config import build_config
 
-    plain = AsyncEngineArgs(model=str(tiny_model.folder))
+    on_an_h100 = [{UsageContext.OPENAI_API_SERVER: size} for size in (8192, 1024)]
+    monkeypatch.setattr(EngineArgs, "get_batch_defaults", lambda *_: on_an_h100)
     ours = build_config(tiny_model, {}, [1], []).scheduler_config
-    served = plain.create_engine_config(UsageContext.OPENAI_API_SERVER).scheduler_config
-    assert (ours.max_num_seqs, ours.max_num_batched_tokens) == (
-        served.max_num_seqs,
-        served.max_num_batched_tokens,
-    )
+    assert (ours.max_num_batched_tokens, ours.max_num_seqs) == (8192, 1024)
 
 
 def test_model_code_without_hidden_states_is_refused_at_start(tmp_path):

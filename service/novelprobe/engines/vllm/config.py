@@ -37,7 +37,7 @@ def build_config(
     # additional_config is part of the compile cache's key, and worker_cls is not.
     additional = {**arguments.get("additional_config", {}), wire.KEY: sorted({*layers, model.depth})}
     ours: dict[str, Any] = {"model": str(model.folder), "generation_config": "vllm"}
-    ours["additional_config"] = additional
+    ours |= {"additional_config": additional, "skip_tokenizer_init": False}  # structured outputs need it
     ours |= {"worker_cls": f"{__package__}.worker.AuditedWorker", "language_model_only": True}
     # Mistral's folders hold a second copy of everything in its own format, which the fingerprint ignores.
     ours |= {"config_format": "hf", "tokenizer_mode": "hf", "load_format": arguments.get("load_format", "hf")}
