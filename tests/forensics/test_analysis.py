@@ -43,7 +43,7 @@ def save_rows(path, rows):
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
     rows = [
-        {"text": f"{written_by(author, at)} {MARKUP}", "author": author, "pair": at}
+        {"text": f"{written_by(author, at)} {MARKUP}", "author": author, "pair": at, "half": at % 2}
         for author in VOCABULARIES
         for at in range(30)
     ]
@@ -88,6 +88,12 @@ def test_report_shows_a_points_text_as_text_and_fetches_nothing(report):
         page.locator("figure", has_text="UMAP").first.locator("circle").last.hover()
         assert page.get_by_role("tooltip").inner_text().endswith(MARKUP)
         assert (page.title(), len(requests)) == ("Analysis of corpus.jsonl", 1)
+        colours = (
+            "new Set([...document.querySelectorAll('circle')].map(dot => dot.getAttribute('fill'))).size"
+        )
+        assert page.evaluate(colours) == 3
+        page.get_by_label("Colour by").select_option("half")
+        assert page.evaluate(colours) == 2
 
 
 def test_classifier_is_served_cached_and_counted(tiny_model, report):
@@ -147,6 +153,21 @@ def test_copies_and_many_classes_invent_no_finding(analyze, tmp_path):
     assert all(
         fit["p"] > 1e-4 for axis in results["embedders"][0]["components"] for fit in axis["regressions"]
     )
+
+
+def test_pairs_do_not_hide_their_domain_and_mistakes_are_shown(analyze, tmp_path):
+    chance, at = np.random.default_rng(0), np.arange(80)
+    domains, pairs, own = (chance.normal(size=(count, 50)) for count in (3, 20, 80))
+    np.save(vectors := tmp_path / "vectors.npy", 4 * domains[at // 4 % 3] + pairs[at // 4] + own / 4)
+    rows = [{"text": f"text {n}", "by": n % 4, "pair": f"p{n // 4}", "domain": n // 4 % 3} for n in range(80)]
+    source, options = save_rows(tmp_path / "pairs.jsonl", rows), {"label": "by", "embedders": [str(vectors)]}
+    results = analyze(source, **options)
+    assert "follows domain" in next(each for each in results["findings"] if each.startswith("PC1"))
+    assert "--group pair" in str(results["findings"])
+    mistake = results["mistakes"][0]
+    assert str(rows[mistake["row"]]["by"]) == mistake["label"] != mistake["taken_for"]
+    assert f"<td>text {mistake['row']}</td>" in (tmp_path / "out/report.html").read_text()
+    assert "--group" not in str(analyze(source, group="pair", **options)["findings"])
 
 
 def test_deep_and_transparent_images_keep_their_picture(tmp_path):

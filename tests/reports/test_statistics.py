@@ -31,3 +31,9 @@ def test_copies_of_one_answer_do_not_narrow_the_interval():
     tenfold = bootstrap(roc_auc_score, np.tile(labels, 10), np.tile(values, 10), groups * 10)
     assert (tenfold.low, tenfold.high) == pytest.approx((once.low, once.high))
     assert once.low < once.value < once.high
+
+
+def test_three_successes_prove_no_more_than_three_coin_tosses():
+    labels = np.arange(100) < 3
+    estimate = bootstrap(roc_auc_score, labels, labels * 1.0, list(map(str, range(100))))
+    assert (estimate.value, estimate.low) == (1, pytest.approx(proportion(3, 3).low))

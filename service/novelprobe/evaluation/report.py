@@ -8,7 +8,7 @@ from novelprobe.evaluation.outcomes import UNANSWERED, Evaluation
 from novelprobe.evaluation.results import Results, labels_of, scores_of, summarise
 from novelprobe.probes.manifest import CARD_FILE
 from novelprobe.reports.pages import as_svg, new_axes, write_results
-from novelprobe.reports.statistics import Estimate, reliability
+from novelprobe.reports.statistics import MIN_GROUPS, Estimate, reliability
 from novelprobe.training.cards import render_card
 
 MISTAKES_SHOWN = 15
@@ -68,6 +68,11 @@ def _findings(results: Results, probes: list[str]) -> list[str]:
         f"{results.recitations} of {results.answers} answers recited, "
         f"from {results.recited_families} families of works."
     ]
+    if 0 < results.recited_families < MIN_GROUPS:
+        findings.append(
+            f"This sample is too small to say how well recitations are caught, which takes {MIN_GROUPS} "
+            "families or more. Raise --samples, or add --references."
+        )
     for name in probes:
         ranking = results.methods[name]
         if ranking.auc and ranking.recall_at_1_percent:

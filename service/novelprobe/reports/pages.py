@@ -17,6 +17,10 @@ def write_results(folder: Path, results: object, template: str, /, **values: obj
     (folder / "results.json").write_text(
         json.dumps(results, indent=2, default=asdict) + "\n", encoding="utf-8"
     )
+    write_page(folder, template, **values)
+
+
+def write_page(folder: Path, template: str, /, **values: object) -> None:
     page = PAGES.get_template(template).render(values)
     (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
 

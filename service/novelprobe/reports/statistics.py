@@ -11,6 +11,7 @@ from scipy.stats import binomtest, ttest_rel
 Array: TypeAlias = NDArray[Any]
 
 RESAMPLES = 1000
+MIN_GROUPS = 20  # of positives, for resampling alone to give an interval
 CALIBRATION_EDGES = (0.05, 0.2, 0.4, 0.6, 0.8, 0.95)
 
 
@@ -59,7 +60,10 @@ def paired_p_value(correct: Array, others_correct: Array) -> float:
 def bootstrap(
     figure: Callable[[Array, Array], float], labels: Array, values: Array, groups: Sequence[str]
 ) -> Estimate | None:
-    """Resamples whole groups, since answers about one work rise and fall together. Needs both labels."""
+    """Resamples whole groups, since answers about one work rise and fall together.
+
+    It needs both labels, and a figure from 0 to 1.
+    """
     if labels.all() or not labels.any():
         return None
     names, membership = np.unique(groups, return_inverse=True)
@@ -70,4 +74,9 @@ def bootstrap(
         if labels[rows].any() and not labels[rows].all():
             figures.append(figure(labels[rows], values[rows]))
     low, high = np.percentile(figures, [2.5, 97.5])
-    return Estimate(figure(labels, values), float(low), float(high))
+    value = figure(labels, values)
+    if (seen := len(np.unique(membership[labels]))) < MIN_GROUPS:
+        # Resampling shows only what the sample holds. This share of all groups could be unlike any in it.
+        unseen = binomtest(0, seen).proportion_ci(method="wilson").high
+        low, high = min(low, value * (1 - unseen)), max(high, value + (1 - value) * unseen)
+    return Estimate(value, float(low), float(high))

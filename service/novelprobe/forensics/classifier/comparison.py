@@ -36,11 +36,20 @@ class Classification:
 
 
 @dataclass(frozen=True)
+class Mistake:
+    row: int
+    label: str
+    taken_for: str
+    probability: float
+
+
+@dataclass(frozen=True)
 class Comparison:
     classification: Classification
     human_against_generated: Classification | None
     members: list[Fitted]  # of the classifier: the first embedder's LDA and, for texts, the wording's SVM
     wording: TermFeatures | None
+    mistakes: list[Mistake]  # of the classifier, the most confident first
 
 
 def compare_classifiers(
@@ -65,7 +74,24 @@ def compare_classifiers(
     if (human := task.human) is not None:
         is_generated = {name: each[:, human] < np.log(0.5) for name, each in logprobs.items()}
         binary = _judged(task.column, [task.classes[human], GENERATED], task.labels != human, is_generated)
-    return Comparison(_judged(task.column, task.classes, task.labels, guesses), binary, members, wording)
+    classification = _judged(task.column, task.classes, task.labels, guesses)
+    return Comparison(
+        classification, binary, members, wording, _mistakes(task, next(iter(logprobs.values())))
+    )
+
+
+def _mistakes(task: Task, logprobs: Array) -> list[Mistake]:
+    guesses, probabilities = logprobs.argmax(axis=1), np.exp(logprobs.max(axis=1))
+    return [
+        Mistake(
+            int(task.rows[at]),
+            task.classes[task.labels[at]],
+            task.classes[guesses[at]],
+            float(probabilities[at]),
+        )
+        for at in np.argsort(-probabilities)
+        if guesses[at] != task.labels[at]
+    ]
 
 
 def _judged(column: str, classes: list[str], labels: Array, guesses: dict[str, Array]) -> Classification:

@@ -16,6 +16,7 @@ from novelprobe.reports.statistics import Array
 
 MAX_CATEGORIES = 100
 FEW_NUMBERS = 10  # a column with no more distinct numbers holds categories
+GROUP_ROWS = 10  # many categories with fewer rows each are groups of items, such as pairs
 LARGEST = 1e100  # its square is still a number
 SPECIAL = re.compile(r"[^\w\s]")
 GAPS = ("", "na", "n/a", "none", "null", "-")
@@ -27,6 +28,11 @@ PHRASES = "telling phrases"
 class Property:
     values: Array  # NaN where unknown
     categories: list[str] | None = None  # which the values index
+
+    @property
+    def is_grouping(self) -> bool:
+        """So many small categories fit any axis well, and say nothing of what it means."""
+        return FEW_NUMBERS < len(self.categories or ()) > np.isfinite(self.values).sum() / GROUP_ROWS
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Regression:
 class Axis:
     name: str
     variance_share: float | None
-    regressions: list[Regression]  # the best first
+    regressions: list[Regression]  # the best first, and groupings last
     high_phrases: list[str]
     low_phrases: list[str]
 
@@ -75,7 +81,8 @@ def explain(
         (high, high_counts), (low, low_counts) = finder.find(values), finder.find(-values)
         properties = properties | {PHRASES: Property(high_counts - low_counts)}
     fits = filter(None, (regress(against, values, each) for against, each in properties.items()))
-    return Axis(name, share, sorted(fits, key=lambda fit: -fit.r_squared), high, low)
+    ranked = sorted(fits, key=lambda fit: (properties[fit.against].is_grouping, -fit.r_squared))
+    return Axis(name, share, ranked, high, low)
 
 
 def regress(against: str, values: Array, explanation: Property) -> Regression | None:
@@ -127,7 +134,12 @@ def _property(cells: list[str]) -> Property | None:
                 np.nan if cell.casefold() in GAPS else float(cell.replace(",", comma)) for cell in cells
             ]
             return Property(np.where(np.abs(numbers) < LARGEST, numbers, np.nan))
-    if not 2 <= len(distinct) <= min(MAX_CATEGORIES, sum(map(bool, cells)) // 2):
+    return as_categories(cells) if len(distinct) <= MAX_CATEGORIES else None
+
+
+def as_categories(cells: list[str]) -> Property | None:
+    distinct = sorted(set(cells) - {""})
+    if not 2 <= len(distinct) <= sum(map(bool, cells)) // 2:
         return None
     codes = {name: float(at) for at, name in enumerate(distinct)}
     return Property(np.array([codes.get(cell, np.nan) for cell in cells]), distinct)

@@ -7,7 +7,7 @@ from scipy.stats import chi2_contingency
 
 from novelprobe.forensics.analysis import PIXELS, Analysis, View
 from novelprobe.forensics.classifier.comparison import TFIDF, Classification
-from novelprobe.forensics.explain.regression import PHRASES, Axis
+from novelprobe.forensics.explain.regression import PHRASES, Axis, as_categories, regress
 from novelprobe.forensics.inputs.collection import Collection
 
 CHANCE = 0.001  # many regressions are run, so the usual 0.05 would name accidents
@@ -16,12 +16,16 @@ TOLD_COMPONENTS = 3
 TOLD_CLASSES = 6
 
 
-def findings_of(collection: Collection, analysis: Analysis, suspects: list[str]) -> list[str]:
+def findings_of(
+    collection: Collection, analysis: Analysis, suspects: list[str], is_grouped: bool
+) -> list[str]:
     findings = []
     if supervised := analysis.supervised:
         result, binary = supervised.comparison.classification, supervised.comparison.human_against_generated
         findings += [_accuracy(each, collection) for each in (result, binary) if each]
         findings += _confused(result)
+        if not is_grouped:
+            findings += _groupings(collection, analysis, result.label)
         told = [(name, phrases) for name, phrases in supervised.class_phrases.items() if phrases]
         findings += [f"Typical of “{name}”: {_quoted(phrases[:5])}." for name, phrases in told[:TOLD_CLASSES]]
         if unlabelled := collection.columns[result.label].count(""):
@@ -57,13 +61,14 @@ def _accuracy(result: Classification, collection: Collection) -> str:
         question = f"the {len(names)} classes of “{result.label}” apart"
     confusion = np.array(result.confusion)
     is_related = chi2_contingency(confusion[:, confusion.any(axis=0)]).pvalue < CHANCE
-    verdict = "tells" if is_related and own.balanced_accuracy > 1 / len(names) else "does not clearly tell"
+    verdict = "tells" if is_related and own.low > result.commonest_share else "does not clearly tell"
     by_class = f" ({own.balanced_accuracy:.1%} as a mean over classes)" * (
         own.accuracy - own.balanced_accuracy > 0.01
     )
     return (
         f"The classifier {verdict} {question}: {own.accuracy:.1%} of held-out {collection.noun} are "
-        f"right{by_class}. {baseline} alone would get {result.methods[baseline].accuracy:.1%}, and "
+        f"right{by_class}, with a 95% interval of {own.low:.1%} to {own.high:.1%}. "
+        f"{baseline} alone would get {result.methods[baseline].accuracy:.1%}, and "
         f"always naming the commonest class {result.commonest_share:.1%}."
     )
 
@@ -81,6 +86,19 @@ def _confused(result: Classification) -> Iterator[str]:
             f"The commonest mistake takes “{names[true]}” for “{names[predicted]}”: "
             f"{count} of {result.classes[names[true]]}."
         )
+
+
+def _groupings(collection: Collection, analysis: Analysis, label: str) -> Iterator[str]:
+    rows = collection.distinct
+    for name, cells in collection.columns.items():
+        groups = as_categories([cells[row] for row in rows])
+        if name != label and groups and groups.is_grouping:
+            leading = analysis.components[0].values[rows, :TOLD_COMPONENTS]
+            if any((fit := regress(name, values, groups)) and fit.p < CHANCE for values in leading.T):
+                yield (
+                    f"The {collection.noun} that share a “{name}” are alike, which distorts the accuracy "
+                    f"when they fall in different folds. Run again with --group {name}."
+                )
 
 
 def _structure(view: View) -> Iterator[str]:

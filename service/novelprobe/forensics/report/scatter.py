@@ -1,4 +1,4 @@
-"""What the report's scatter plots draw: a sample of the items, coloured by one property."""
+"""What the report's scatter plots draw: a sample of the items, and their colours by each column."""
 
 from dataclasses import dataclass
 
@@ -29,10 +29,16 @@ class Scatter:
 
 
 @dataclass(frozen=True)
+class Colouring:
+    column: str
+    legend: list[tuple[str, str]]
+    points: list[tuple[str, str]]  # each sampled item's cell and colour
+
+
+@dataclass(frozen=True)
 class Gallery:
     items: list[dict[str, str]]
-    coloured_by: str | None
-    legend: dict[str, str]
+    colourings: list[Colouring]  # the first is shown at the start
     maps: list[Scatter]
     discriminants: Scatter | None
 
@@ -46,14 +52,8 @@ def describe(collection: Collection, row: int) -> dict[str, str]:
 
 def make_gallery(collection: Collection, analysis: Analysis, with_umap: bool, seed: int) -> Gallery:
     rows = np.random.default_rng(seed).permutation(len(collection.names))[: MAX_POINTS[collection.noun]]
-    column = _colouring(analysis)
-    cells = collection.columns[column] if column else [""] * len(collection.names)
-    legend = dict(zip(sorted(set(cells) - {""}), COLOURS, strict=False))
-    items = [
-        describe(collection, row)
-        | {"label": cells[row], "colour": legend.get(cells[row], GREY if column else COLOURS[0])}
-        for row in rows.tolist()
-    ]
+    items = [describe(collection, row) for row in rows.tolist()]
+    colourings = [_colouring(name, collection.columns[name], rows) for name in _coloured_columns(analysis)]
     maps = []
     for view, components in zip(analysis.views, analysis.components, strict=True):
         values = components.values[rows]
@@ -68,18 +68,25 @@ def make_gallery(collection: Collection, analysis: Analysis, with_umap: bool, se
         discriminants = _scatter(
             "Held-out discriminants", names, np.hstack([positions, analysis.components[0].values[rows]])
         )
-    return Gallery(items, column, legend, maps, discriminants)
+    return Gallery(items, colourings, maps, discriminants)
 
 
-def _colouring(analysis: Analysis) -> str | None:
-    """The label, or an audit's verdict, or the categories that the components show best."""
-    if analysis.supervised:
-        return analysis.supervised.comparison.classification.label
+def _coloured_columns(analysis: Analysis) -> list[str]:
+    """The label, then an audit's verdict, then the categories that the components show best."""
     recovered = analysis.views[0].recovered
     names = [
         name for name, each in analysis.properties.items() if 0 < len(each.categories or ()) <= len(COLOURS)
     ]
-    return max(names, key=lambda name: (name.endswith("verdict"), recovered.get(name, 0)), default=None)
+    names.sort(key=lambda name: (name.endswith("verdict"), recovered.get(name, 0)), reverse=True)
+    label = [analysis.supervised.comparison.classification.label] if analysis.supervised else []
+    return list(dict.fromkeys(label + names))
+
+
+def _colouring(column: str, cells: list[str], rows: Array) -> Colouring:
+    legend = dict(zip(sorted(set(cells) - {""}), COLOURS, strict=False))
+    return Colouring(
+        column, list(legend.items()), [(cells[row], legend.get(cells[row], GREY)) for row in rows]
+    )
 
 
 def _scatter(title: str, axes: tuple[str, str], values: Array) -> Scatter:

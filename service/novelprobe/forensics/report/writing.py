@@ -13,7 +13,7 @@ from novelprobe.forensics.report.findings import findings_of
 from novelprobe.forensics.report.scatter import Gallery, describe
 from novelprobe.reports.pages import as_svg, new_axes, write_results
 
-SUSPECTS_SHOWN = 25
+SUSPECTS_SHOWN = MISTAKES_SHOWN = 25
 RANKING_FILE = "contaminants.csv"
 RANKING_COLUMNS = ("item", "suspicion", "isolation")
 
@@ -29,13 +29,17 @@ def write_report(
     """Returns the findings that the report leads with."""
     ranking = _ranking(collection, suspicion) if suspicion else {}
     suspects = list(ranking.items())[:SUSPECTS_SHOWN]
-    findings = findings_of(collection, analysis, [collection.names[row] for row, _ in suspects])
+    findings = findings_of(
+        collection, analysis, [collection.names[row] for row, _ in suspects], bool(setup["group"])
+    )
     results: dict[str, Any] = {"items": len(collection.names), "findings": findings}
+    mistakes = analysis.supervised.comparison.mistakes[:MISTAKES_SHOWN] if analysis.supervised else []
     if supervised := analysis.supervised:
         results |= {
             "accuracy": supervised.comparison.classification.accuracy,
             "classification": supervised.comparison.classification,
             "human_against_generated": supervised.comparison.human_against_generated,
+            "mistakes": [{"item": collection.names[each.row], **vars(each)} for each in mistakes],
             "discriminants": supervised.discriminants,
             "class_phrases": supervised.class_phrases,
         }
@@ -52,6 +56,7 @@ def write_report(
         gallery=gallery,
         scree=_scree_plot(analysis),
         suspects=[each | describe(collection, row) for row, each in suspects],
+        mistakes=[vars(each) | describe(collection, each.row) for each in mistakes],
         setup=setup,
     )
     return findings
