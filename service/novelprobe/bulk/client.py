@@ -1,4 +1,4 @@
-"""Talks to /v1/audit/batch: a server's, or that of an application in this process."""
+"""Talks to the HTTP API: a server's, or that of an application in this process."""
 
 import asyncio
 import json
@@ -13,6 +13,7 @@ from novelprobe.errors import InputError, NovelProbeError
 
 BUSY = (httpx.codes.SERVICE_UNAVAILABLE, httpx.codes.TOO_MANY_REQUESTS)
 BUSY_RETRIES = 120
+MAX_BODIES = 128  # in one request
 PATIENCE = httpx.Timeout(3600, connect=10)
 
 
@@ -28,12 +29,12 @@ class Destination:
             raise InputError(f"--{name} is the server's to set, and cannot go with --url.")
 
     @asynccontextmanager
-    async def connect(self) -> AsyncIterator["Client"]:
+    async def connect(self) -> AsyncIterator["Connection"]:
         if self.url:
             headers = {"x-api-key": self.api_key} if self.api_key else {}
             base_url = self.url.rstrip("/").removesuffix("/v1")
             async with httpx.AsyncClient(base_url=base_url, headers=headers, timeout=PATIENCE) as http:
-                yield Client(http)
+                yield Connection(http)
             return
 
         from novelprobe.api.app import create_app
@@ -48,21 +49,26 @@ class Destination:
         try:
             transport = httpx.ASGITransport(create_app(service))
             async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as http:
-                yield Client(http)
+                yield Connection(http)
         finally:
             await service.close()
 
 
-class Client:
+class Connection:
     def __init__(self, http: httpx.AsyncClient) -> None:
         self._http = http
 
-    async def describe(self) -> list[object]:
-        """What decides the verdicts: a run resumes only while this stays the same."""
-        model = self._answer(await self._send("GET", "/v1/models"))["data"][0]
-        return [model["id"], model.get("probes")]
+    async def model(self) -> dict[str, Any]:
+        return dict(self._answer(await self._send("GET", "/v1/models"))["data"][0])
+
+    async def complete(self, **body: object) -> dict[str, Any]:
+        return dict(self._answer(await self._send("POST", "/v1/completions", json.dumps(body)))["choices"][0])
 
     async def audit(self, bodies: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        parts = (bodies[start : start + MAX_BODIES] for start in range(0, len(bodies), MAX_BODIES))
+        return [result for part in parts for result in await self._audit_batch(part)]
+
+    async def _audit_batch(self, bodies: list[dict[str, Any]]) -> list[dict[str, Any]]:
         response = await self._send("POST", "/v1/audit/batch", json.dumps({"inputs": bodies}))
         if response.status_code != httpx.codes.REQUEST_ENTITY_TOO_LARGE:
             return list(self._answer(response)["results"])

@@ -9,6 +9,7 @@ from novelprobe.files.cells import prose_in
 from novelprobe.files.conversations import SYSTEM_COLUMNS, Exchange
 from novelprobe.files.formats import HEADER_NAMES, Fields, Layout, layout_of
 from novelprobe.files.payloads import ANSWER_KEYS, structure_of
+from novelprobe.files.rows import plain
 
 SUPPLIED_COLUMNS = (*SYSTEM_COLUMNS, "history", "context")
 NEVER_ANSWERS = (
@@ -43,6 +44,11 @@ class Columns:
             raise InputError(
                 f"The column {twice[0]!r} is named twice. It can be a prompt or an answer, not both."
             )
+
+    @classmethod
+    def of(cls, *lists: Sequence[str]) -> "Columns":
+        """From the names of each kind, as the user spelled them."""
+        return cls(*(tuple(map(plain, [names] if isinstance(names, str) else names)) for names in lists))
 
     @property
     def named(self) -> tuple[str, ...]:

@@ -1,6 +1,5 @@
 """Streams a file through the auditor, keeping its columns and order."""
 
-import asyncio
 import sys
 from collections.abc import Iterator
 from contextlib import aclosing
@@ -11,8 +10,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from novelprobe.bulk.client import Client, Destination
-from novelprobe.bulk.output import Output, claim
+from novelprobe.bulk.client import Connection
+from novelprobe.bulk.output import Output
 from novelprobe.bulk.source import Source
 from novelprobe.bulk.tally import Tally
 from novelprobe.files.rows import Row
@@ -32,35 +31,33 @@ class AuditedRow:
     results: list[dict[str, Any]] = field(default_factory=list)  # one for each body, or the row's error
 
 
-def audit_file(source: Source, path: Path | None, destination: Destination) -> Tally:
-    with claim(path, source.path):
-        return asyncio.run(_audit_all(source, path, destination))
-
-
-async def _audit_all(source: Source, path: Path | None, destination: Destination) -> Tally:
+async def audit_rows(
+    source: Source, path: Path | None, connection: Connection, options: dict[str, Any]
+) -> Tally:
+    """A run resumes only while the file, the model and the `options` stay the same."""
     prefix = ""
     while any(prefix + name in map(str.casefold, source.columns) for name in FIELDS):
         prefix += "audit_"
 
-    async with destination.connect() as client:
-        run = ascii([*source.identity, *await client.describe(), destination.local_options])
-        output = Output(path, [*source.columns, *(prefix + name for name in FIELDS)], run)
-        tally = output.tally
-        batches = _batches(source, islice(source.rows(), tally.done, None))
-        results = map_in_order(lambda batch: _audit_rows(client, batch), batches, BATCHES_IN_FLIGHT)
-        with (
-            output.open() as writer,
-            tqdm(total=source.length, initial=tally.done, unit="row", delay=1) as progress,
-        ):
-            async with aclosing(results):
-                async for batch in results:
-                    for each in batch:
-                        outcome = _outcome(each.results)
-                        _count(tally, each, outcome["error"])
-                        each.row.cells.update({prefix + name: outcome[name] for name in FIELDS})
-                    writer.write(each.row.cells for each in batch)
-                    output.checkpoint()
-                    progress.update(len(batch))
+    model = await connection.model()
+    run = ascii([*source.identity, model["id"], model.get("probes"), options])
+    output = Output(path, [*source.columns, *(prefix + name for name in FIELDS)], run)
+    tally = output.tally
+    batches = _batches(source, islice(source.rows(), tally.done, None))
+    results = map_in_order(lambda batch: _audit_batch(connection, batch), batches, BATCHES_IN_FLIGHT)
+    with (
+        output.open() as writer,
+        tqdm(total=source.length, initial=tally.done, unit="row", delay=1) as progress,
+    ):
+        async with aclosing(results):
+            async for batch in results:
+                for each in batch:
+                    outcome = _outcome(each.results)
+                    _count(tally, each, outcome["error"])
+                    each.row.cells.update({prefix + name: outcome[name] for name in FIELDS})
+                writer.write(each.row.cells for each in batch)
+                output.checkpoint()
+                progress.update(len(batch))
     return tally
 
 
@@ -79,12 +76,10 @@ def _batches(source: Source, rows: Iterator[Row]) -> Iterator[list[AuditedRow]]:
         yield batch
 
 
-async def _audit_rows(client: Client, batch: list[AuditedRow]) -> list[AuditedRow]:
+async def _audit_batch(connection: Connection, batch: list[AuditedRow]) -> list[AuditedRow]:
     work = [(each, body) for each in batch for body in each.bodies]
-    for start in range(0, len(work), 2 * BATCH_BODIES):  # one conversation may have hundreds of turns
-        part = work[start : start + 2 * BATCH_BODIES]
-        for (each, _), result in zip(part, await client.audit([body for _, body in part]), strict=True):
-            each.results.append({"error": result["error"]["message"]} if "error" in result else result)
+    for (each, _), result in zip(work, await connection.audit([body for _, body in work]), strict=True):
+        each.results.append({"error": result["error"]["message"]} if "error" in result else result)
     return batch
 
 

@@ -28,7 +28,7 @@ class Source:
         self.columns: dict[str, None] = {}
         self._prompts: dict[str, None] = {}
         self._answers: dict[str, None] = {}
-        self._unread: dict[str, None] = {}
+        self.unread: dict[str, None] = {}
         self._has_turns = False
         self._survey()
 
@@ -56,8 +56,8 @@ class Source:
             f"Answer: {', '.join(answers) or 'none'}. "
             f"Rows to judge: {self._judged}. Rows to predict from the prompt: {self._predicted}."
         )
-        if self._unread:
-            text += f"\nNot read: {listed(self._unread)}."
+        if self.unread:
+            text += f"\nNot read: {listed(self.unread)}."
         if not self._judged and self._container != ".txt":
             text += "\nIf a column holds written text to judge, name it with --completion-column."
         return text
@@ -102,7 +102,7 @@ class Source:
         )
         self._prompts |= dict.fromkeys(layout.prompt)
         self._answers |= dict.fromkeys(layout.answers)
-        self._unread |= dict.fromkeys(unread)
+        self.unread |= dict.fromkeys(unread)
 
 
 def _exchanges(row: Row, fields: Fields, layout: Layout) -> list[Exchange]:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from novelprobe.cli import analyze, audit, evaluate, serve, train
+from novelprobe.cli import analyze, audit, evaluate, scan, serve, train
 from novelprobe.errors import InputError, NovelProbeError
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve.serve, audit.audit, train.train, evaluate.evaluate, analyze.analyze):
+for command in (serve.serve, audit.audit, scan.scan, train.train, evaluate.evaluate, analyze.analyze):
     app.command()(command)
 
 

@@ -26,8 +26,8 @@ def audit(
     output: Annotated[
         Path | None, Option(metavar="FILE", help="CSV or JSON Lines, by its ending. A killed run resumes.")
     ] = None,
-    url: Annotated[str | None, Option(metavar="SERVER", help="Ask this server and load no model.")] = None,
-    api_key: Annotated[str | None, Option(envvar="NOVELPROBE_API_KEY", help="The server's key.")] = None,
+    url: options.Url = None,
+    api_key: options.ApiKey = None,
     column: Annotated[
         list[str] | None,
         Option(help="A column of prompts. Repeat it to join several.", show_default="messages, prompt, ..."),
@@ -39,9 +39,7 @@ def audit(
             show_default="completion, response, ...",
         ),
     ] = None,
-    ignore_column: Annotated[
-        list[str] | None, Option(help="A column that is neither prompt nor answer.")
-    ] = None,
+    ignore_column: options.IgnoredColumns = None,
     format: Annotated[
         Format | None, Option(help="What the input holds.", show_default="by its ending")
     ] = None,
@@ -62,17 +60,8 @@ def audit(
     engine_args: options.EngineArgs = None,
 ) -> None:
     """Give the verdict on a prompt, or on each row of a file."""
-    from novelprobe.bulk.client import Destination
-    from novelprobe.bulk.columns import Columns
-    from novelprobe.bulk.run import audit_file
-    from novelprobe.bulk.source import Source
-    from novelprobe.files.rows import plain
+    from novelprobe.client import Client
 
-    local = {"model": model, "probe": probe, "references": references, "threshold": threshold}
-    local |= {"engine": engine, "engine_args": engine_args}
-    destination = Destination(
-        url, api_key, {name: value for name, value in local.items() if value is not None}
-    )
     if text is not None and input:
         raise InputError("Give a prompt or --input, not both.")
     if text and "." in text and os.path.isfile(text):  # noqa: PTH113 (Path raises on a long text)
@@ -80,24 +69,35 @@ def audit(
     if text is None and not input and sys.stdin.isatty():
         raise InputError("Give a prompt, --input FILE, or prompts on standard input.")
 
-    chosen = Columns(
-        *(tuple(map(plain, names or ())) for names in (column, completion_column, ignore_column))
+    client = Client(
+        url,
+        api_key=api_key,
+        model=model,
+        probe=probe,
+        references=references,
+        threshold=threshold,
+        engine=engine,
+        engine_args=engine_args,
     )
-
-    with tempfile.TemporaryDirectory() as scratch:
+    with client, tempfile.TemporaryDirectory() as scratch:
         if text not in (None, "-"):
             input, format = Path(scratch, "the prompt"), Format.jsonl
             input.write_text(json.dumps({"prompt": text}))
-            chosen = chosen if chosen.named else Columns(prompt=("prompt",))
+            column = column if column or completion_column or ignore_column else ["prompt"]
         elif input in (None, Path("-")):
             input = Path(scratch, f"standard input.{format or Format.txt}")
             with input.open("wb") as spool:
                 shutil.copyfileobj(sys.stdin.buffer, spool)
         assert input is not None
-        source = Source(input, chosen, f".{format}" if format else None)
-        if text in (None, "-"):
-            print(source.description(), file=sys.stderr)
-        tally = audit_file(source, output, destination)
+        tally = client.audit_file(
+            input,
+            output,
+            column=column or (),
+            completion_column=completion_column or (),
+            ignore_column=ignore_column or (),
+            format=format,
+            quiet=text not in (None, "-"),
+        )
 
     fails = fail_above is not None and (tally.exceeds(fail_above) or tally.failed > 0)
     if fails:

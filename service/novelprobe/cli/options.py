@@ -67,4 +67,7 @@ Threshold = Annotated[
     float | None,
     Option(metavar="T", help="The score from which a verdict is memorized.", show_default="each probe's own"),
 ]
+Url = Annotated[str | None, Option(metavar="SERVER", help="Ask this server and load no model.")]
+ApiKey = Annotated[str | None, Option(envvar="NOVELPROBE_API_KEY", help="The server's key.")]
+IgnoredColumns = Annotated[list[str] | None, Option(help="A column that is neither prompt nor answer.")]
 Seed = Annotated[int, Option(min=0, max=2**31, help="Fixes every random choice.")]

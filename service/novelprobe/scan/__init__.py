@@ -1,0 +1,1 @@
+"""Finds the passages of your documents that a model has memorized."""
