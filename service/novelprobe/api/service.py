@@ -50,7 +50,7 @@ def start_service(settings: Settings) -> Service:
     references = ReferenceIndex.open(settings.references) if settings.references else None
     model = find_model(settings.model)
     probes = load_probes(model, settings.probe)
-    engine = start_engine(model, settings.engine, settings.engine_args, probes.layers)
+    engine = start_engine(model, settings.engine, settings.engine_args, probes.layers, probes.judging)
     return Service(settings, Auditor(engine, probes, cache, references), keys, Admission(settings.max_queue))
 
 

@@ -115,9 +115,9 @@ class ChatTokenizer:
 
     @cached_property
     def can_think(self) -> bool:
-        """Whether the template has a switch for thinking."""
-        chat = Chat(user_turn("Hello"))
-        return self._render(chat.thinking(True)) != self._render(chat.thinking(False))
+        """Whether a prompt that lets the model think differs from one that does not."""
+        chat = Chat(user_turn("Hello")).thinking(True)
+        return self.encode(chat) != self.encode(without_thinking(chat))
 
     @cached_property
     def response_template(self) -> "ResponseTemplate":

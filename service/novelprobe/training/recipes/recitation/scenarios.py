@@ -14,7 +14,7 @@ import numpy as np
 from novelprobe.engines.protocol import Job, Sampling
 from novelprobe.model.hosted import HostedModel
 from novelprobe.model.readers import RawStates
-from novelprobe.model.tokenizer import Chat, Messages, Prompt, user_turn
+from novelprobe.model.tokenizer import Chat, Messages, Prompt, user_turn, without_thinking
 from novelprobe.references.corpus import Work
 from novelprobe.training.recipes.recitation.contexts import CONTEXT_SHARES, surround
 from novelprobe.training.recipes.recitation.requests import ask_about
@@ -139,7 +139,8 @@ class ScenarioSampler:
             else surround(text, context, self._side, self._lengths.prompt, chance)
         )
         sampling = draw_sampling(max(length, THINKING_TOKENS * thinks), chance)
-        return Scenario(text, Chat(turns).thinking(thinks), sampling, kind, context, group, subject, traffic)
+        prompt = Chat(turns).thinking(True) if thinks else without_thinking(turns)
+        return Scenario(text, prompt, sampling, kind, context, group, subject, traffic)
 
     def _draw_kind(
         self, recited: Sequence[Scenario], chance: random.Random

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from novelprobe.engines.protocol import Job
 from novelprobe.model.hosted import HostedModel
 from novelprobe.model.readers import RawStates
-from novelprobe.model.tokenizer import Chat, user_turn
+from novelprobe.model.tokenizer import user_turn, without_thinking
 from novelprobe.references.corpus import Work
 from novelprobe.references.words import RECITATION_WORDS, covered, stretches, word_hashes
 from novelprobe.training.capture import Capture, CaptureStore
@@ -51,7 +51,7 @@ def watch_reader(model: HostedModel) -> RawStates:
 
 def forced_job(model: HostedModel, request: str, answer: str, limit: int) -> Job:
     return Job(
-        model.tokenizer.encode(Chat(user_turn(request)).thinking(False)),
+        model.tokenizer.encode(without_thinking(user_turn(request))),
         forced_answer=model.tokenizer.encode_answer(answer[: limit * CHARACTERS_PER_TOKEN])[:limit],
         token_reader=watch_reader(model),
         top_logprobs=0,
