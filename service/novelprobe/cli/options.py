@@ -34,7 +34,7 @@ Model = Annotated[
     str | None,
     Option(
         metavar="ID",
-        help="A Hugging Face id or a folder.",
+        help="A Hugging Face id or a folder, of a model or a PEFT adapter.",
         show_default="HuggingFaceTB/SmolLM2-360M-Instruct",
     ),
 ]

@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 
 from novelprobe.errors import InputError
 from novelprobe.files.store import cache_folder
+from novelprobe.model.adapters import ADAPTER_WEIGHTS, base_of, merged_folder
 
 if TYPE_CHECKING:
     from novelprobe.model.tokenizer import ChatTokenizer
@@ -42,7 +43,7 @@ class HostedModel:
 
 
 def find_model(model_id: str) -> HostedModel:
-    """Takes a Hugging Face id or a folder. A model's remote code is never run."""
+    """Takes the Hugging Face id or the folder of a model or a PEFT adapter. Remote code is never run."""
     from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
     from novelprobe.model.tokenizer import ChatTokenizer
@@ -85,15 +86,27 @@ def _max_positions(config: Any) -> int:
 
 
 def _weight_files(model_id: str) -> list[Path]:
+    files = _first_found(model_id, (*WEIGHT_PATTERNS, ADAPTER_WEIGHTS))
+    if files[0].name != ADAPTER_WEIGHTS:
+        return files
+    base_id = base_of(adapter := files[0].parent)
+    try:
+        base = _first_found(base_id, WEIGHT_PATTERNS)[0].parent
+    except (OSError, ValueError) as error:
+        raise ValueError(f"its base model {base_id} cannot be loaded: {error}") from error
+    return _first_found(str(merged_folder(adapter, base)), WEIGHT_PATTERNS)
+
+
+def _first_found(model_id: str, patterns: tuple[str, ...]) -> list[Path]:
     from huggingface_hub import snapshot_download
 
-    for pattern in WEIGHT_PATTERNS:
+    for pattern in patterns:
         folder = Path(model_id)
         if not folder.is_dir():
             folder = Path(snapshot_download(model_id, allow_patterns=[pattern, *SUPPORT_PATTERNS]))
         if files := sorted(folder.glob(pattern)):
             return files
-    raise FileNotFoundError(f"it has no file named {' or '.join(WEIGHT_PATTERNS)}")
+    raise FileNotFoundError(f"it has no file named {' or '.join(patterns)}")
 
 
 def _remembered_fingerprint(files: list[Path]) -> str:
