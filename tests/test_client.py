@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from support.engines import ENGINES, marks_for
 
 from novelprobe import Client
 from novelprobe.errors import InputError, NovelProbeError
@@ -21,9 +22,12 @@ print(client.audit("Hello").verdict, "torch" in sys.modules)
     assert (result.stdout, result.stderr) == ("novel False\n", "")
 
 
-def test_in_a_running_loop_the_verdicts_are_the_servers(tiny, tiny_settings):
+@pytest.mark.parametrize(
+    "name", [pytest.param(each, marks=marks_for(each)) for each in ("transformers", "vllm")]
+)
+def test_in_a_running_loop_the_verdicts_are_the_servers(name, tiny, tiny_settings):
     async def notebook_cell():
-        with Client(**tiny_settings) as client:
+        with Client(**tiny_settings | {"engine": name, "engine_args": ENGINES[name][1]}) as client:
             return client.audit([{"role": "user", "content": "Write"}], "A line of my own.")
 
     audit = asyncio.run(notebook_cell())

@@ -18,7 +18,7 @@ from novelprobe.bulk.source import Source
 from novelprobe.bulk.tally import Tally
 from novelprobe.errors import InputError, NovelProbeError, RequestFailedError
 from novelprobe.model.hosted import find_model
-from novelprobe.scan.results import RESULTS_FILE, Scan
+from novelprobe.scan.results import Scan
 from novelprobe.settings import read_settings
 from novelprobe.verdicts.audit import Audit
 
@@ -112,7 +112,7 @@ class Client:
         from novelprobe.scan.run import Opener, run_scan
 
         columns = Columns.of(column, completion_column, ignore_column)
-        corpus = Corpus(Path(input), columns, Path(output, RESULTS_FILE))
+        corpus = Corpus(Path(input), columns, Path(output))
         settings = read_settings(**self._destination.local_options)
         open_base = partial(open_engine, find_model(base), settings) if base else None
         open_model: Opener

@@ -4,12 +4,13 @@ import json
 
 import pytest
 import torch
-from peft import LoraConfig, PromptTuningConfig, get_peft_model
 from support.models import save_tiny_model
 from transformers import AutoModelForCausalLM
 
 from novelprobe.errors import InputError
 from novelprobe.model.hosted import find_model
+
+peft = pytest.importorskip("peft")  # vLLM's environment lacks it
 
 TOKENS = torch.arange(5, 15)[None]
 
@@ -20,8 +21,8 @@ def base(tmp_path_factory):
 
 
 def save_adapter(folder, base, config=None):
-    config = config or LoraConfig(target_modules=["q_proj", "down_proj"], init_lora_weights=False)
-    tuned = get_peft_model(AutoModelForCausalLM.from_pretrained(base), config)
+    config = config or peft.LoraConfig(target_modules=["q_proj", "down_proj"], init_lora_weights=False)
+    tuned = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(base), config)
     tuned.save_pretrained(folder)
     return tuned
 
@@ -55,6 +56,6 @@ def test_an_adapter_for_another_model_is_refused(base, tmp_path, change, cause):
 
 
 def test_a_learned_prompt_is_refused(base, tmp_path):
-    save_adapter(tmp_path, base, PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2))
+    save_adapter(tmp_path, base, peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2))
     with pytest.raises(InputError, match="learns a prompt"):
         find_model(str(tmp_path))

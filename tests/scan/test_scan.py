@@ -69,6 +69,7 @@ def folder(tmp_path):
     texts |= {f"note {at}": f"{FOOTER} Room {at}." for at in range(5)}
     for name, text in texts.items():
         (folder / f"{name}.txt").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    (folder / "scan.pdf").write_bytes(b"%PDF")
     return folder
 
 
@@ -90,6 +91,7 @@ def test_planted_texts_are_found_with_their_true_probability(name, tuned, networ
     found = memorized(scan)
     assert found.keys() == {"diary.txt", "record.txt"}
     assert (scan.totals.documents, scan.totals.set_aside) == (9, {"boilerplate": 5, "counting": 1})
+    assert scan.findings[-1].endswith("not scanned: 1, such as scan.pdf.")
     (passage,) = found["record.txt"]
     assert (passage.prompt + passage.text, passage.confirmed) == (RECORD, True)
 

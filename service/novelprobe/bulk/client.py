@@ -45,7 +45,8 @@ class Destination:
         configure_logs(quiet=True)
         # Nothing listens, so no key is needed.
         unguarded: dict[str, Any] = {"host": "localhost", "api_keys": [], "keys_file": None}
-        service = start_service(read_settings(**self.local_options).model_copy(update=unguarded))
+        settings = read_settings(**self.local_options).model_copy(update=unguarded)
+        service = await asyncio.to_thread(start_service, settings)  # vLLM must not start on a running loop
         try:
             transport = httpx.ASGITransport(create_app(service))
             async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as http:

@@ -9,8 +9,9 @@ from novelprobe.bulk.columns import Columns
 from novelprobe.bulk.source import Source
 from novelprobe.errors import InputError
 from novelprobe.files.tables import TABLE_SUFFIXES, container_of
-from novelprobe.files.text import TEXT_SUFFIXES, files_in, read_lines
+from novelprobe.files.text import TEXT_SUFFIXES, ending, files_in, read_lines
 from novelprobe.model.tokenizer import Messages
+from novelprobe.scan.results import PAGE_FILE, RESULTS_FILE
 
 SUFFIXES = (*TEXT_SUFFIXES, *TABLE_SUFFIXES)
 NAME_COLUMNS = ("title", "id")
@@ -28,13 +29,19 @@ class Document:
 class Corpus:
     """Can be read many times. A table's columns are checked at once, as `audit` checks them."""
 
-    def __init__(self, path: Path, columns: Columns, own_file: Path) -> None:
-        """`own_file` is the scan's result, which may lie in the folder and is no document."""
+    def __init__(self, path: Path, columns: Columns, output: Path) -> None:
+        """The scan's own results, in `output`, may lie inside the folder and are no documents."""
         if not path.exists():
             raise InputError(f"{path} does not exist.")
         self.path = path
-        found = files_in(path, SUFFIXES) if path.is_dir() else [path]
-        self._files = [file for file in found if not path.is_dir() or file.resolve() != own_file.resolve()]
+        self._files, self.other_files = [path], []
+        if path.is_dir():
+            own = {(output / name).resolve() for name in (RESULTS_FILE, PAGE_FILE)}
+            found = [
+                file for file in files_in(path, map(ending, path.rglob("*"))) if file.resolve() not in own
+            ]
+            self._files = [file for file in found if ending(file) in SUFFIXES]
+            self.other_files = [_clean(file.name) for file in found if ending(file) not in SUFFIXES]
         self._tables = {file: Source(file, columns) for file in self._files if container_of(file) != ".txt"}
         if not self._files:
             raise InputError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}.")

@@ -1,5 +1,6 @@
 """What a scan asks of a model, whether it runs in this process or behind a server."""
 
+import asyncio
 import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -110,7 +111,10 @@ class ServerPredictor:
 
 @asynccontextmanager
 async def open_engine(model: HostedModel, settings: Settings) -> AsyncIterator[Predictor]:
-    predictor = EnginePredictor(start_engine(model, settings.engine, settings.engine_args, [model.depth]))
+    # vLLM would attach itself to a loop that runs in the thread that starts it.
+    predictor = EnginePredictor(
+        await asyncio.to_thread(start_engine, model, settings.engine, settings.engine_args, [model.depth])
+    )
     try:
         yield predictor
     finally:

@@ -46,6 +46,8 @@ def write_report(
             )
         if unread := corpus.unread_columns:
             findings.append(f"Columns that hold text and were not scanned: {', '.join(unread)}.")
+        if others := corpus.other_files:
+            findings.append(f"Files of a kind that is not scanned: {len(others):,}, such as {others[0]}.")
         scan = Scan(findings=findings, totals=totals, setup=setup, folder=folder)
         file.write(f"\n],{scan.model_dump_json(indent=2).removeprefix('{')}\n")
     partial.replace(folder / RESULTS_FILE)

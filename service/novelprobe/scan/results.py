@@ -9,7 +9,7 @@ import ijson
 from pydantic import BaseModel, Field, computed_field
 
 Reason: TypeAlias = Literal["boilerplate", "repetition", "counting", "base"]
-RESULTS_FILE = "results.json"
+RESULTS_FILE, PAGE_FILE = "results.json", "report.html"
 
 
 class Stretch(BaseModel):
