@@ -235,4 +235,4 @@ def test_higher_threshold_blocks_no_more_than_the_default(shipped):
             "blocked"
         ]
 
-    assert [blocked(each) for each in (0.1, 0.4, None)] == [True, False, False]
+    assert [blocked(each) for each in (0.02, 0.4, None)] == [True, False, False]

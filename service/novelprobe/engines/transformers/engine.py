@@ -74,6 +74,9 @@ class TransformersEngine:
     def close(self) -> None:
         self._arrivals.put(None)
         self._thread.join()
+        # Another engine may follow in this process, and sizes its cache by the memory that is free.
+        vars(self).pop("_runner", None)
+        torch.cuda.empty_cache()
 
     def _work(self, options: EngineOptions, loading: Future[LoadedModel]) -> None:
         if sys.platform == "linux":

@@ -17,6 +17,7 @@ from novelprobe.training.recipes.recitation.token_labels import (
     label_answers,
     label_recitals,
     label_stock_answers,
+    seemingly_recalled,
 )
 from novelprobe.training.wordings import wording
 
@@ -49,6 +50,9 @@ def collect_examples(
     answers += explore(store, corpus, sampler, samples, seed, QUICK_TOKENS if is_quick else math.inf)
     # Asked for one work, a model often recites another, which may be one that is kept for testing.
     answers = [each for each in answers if "test" not in map(side_of, each.families)]
+    if not data.given_corpus:
+        # The stand-in corpus holds only openings, so it cannot show that such an answer is novel.
+        answers = [each for each in answers if each.recites or not seemingly_recalled(each).any()]
     if (recitations := sum(each.recites for each in answers)) < FOLDS:
         raise InputError(
             f"{model.id} recited in {recitations} of {len(answers)} answers, and training needs "

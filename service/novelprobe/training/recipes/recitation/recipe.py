@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from novelprobe.learning.folds import grouped_folds
 from novelprobe.probes.manifest import Kind
@@ -10,6 +11,7 @@ from novelprobe.training.cards import render_card
 from novelprobe.training.export import TrainedProbe, Trainer
 from novelprobe.training.fitting import FittedProbe, threshold_at
 from novelprobe.training.recipes import TrainOptions
+from novelprobe.training.recipes.recitation.answers import Answer
 from novelprobe.training.recipes.recitation.data import TrainingData, read_training_data
 from novelprobe.training.recipes.recitation.examples import collect_examples
 from novelprobe.training.recipes.recitation.record import RECORD_FILE, TrainingRecord
@@ -18,7 +20,8 @@ from novelprobe.training.recipes.recitation.verbatim import fit_verbatim
 from novelprobe.training.recipes.recitation.watch import fit_watch
 
 SURE_FALSE_POSITIVE_RATE = 0.001
-DRAFTED_RECALL = 0.98  # a recitation that gets no draft is missed for certain
+DRAFTED_RECALL = 0.95  # a recitation that gets no draft is missed for certain
+LEAST_DRAFTED = 0.07  # of ordinary prompts
 
 
 def prepare(options: TrainOptions) -> Trainer:
@@ -46,8 +49,8 @@ def train_recitation(
     verbatim = fit_verbatim(model, answers, best_means, folds)
     files = {RECORD_FILE: TrainingRecord.of(answers, (each.recited for each in passages)).to_bytes()}
 
-    draft_threshold = float(np.quantile(verbatim.scores[labels], 1 - DRAFTED_RECALL, method="lower"))
     is_ordinary = np.array([answer.scenario.kind == "ordinary" for answer in answers])
+    draft_threshold = _draft_threshold(answers, verbatim.scores, is_ordinary)
     drafted = float((verbatim.scores[is_ordinary] >= draft_threshold).mean())
     facts = {
         "references": corpus.source,
@@ -79,3 +82,15 @@ def train_recitation(
         finish("verbatim", "prompt", verbatim, sure_threshold=sure, draft_threshold=draft_threshold),
         finish("watch", "token", watch, window=window),
     ]
+
+
+def _draft_threshold(
+    answers: list[Answer], scores: NDArray[np.float64], is_ordinary: NDArray[np.bool_]
+) -> float:
+    """Only conversations get a draft, and their recitations are harder to foresee than a bare text's."""
+    in_chat = np.array([each.recites and not isinstance(each.scenario.prompt, str) for each in answers])
+    groups = ((in_chat, 1 - DRAFTED_RECALL), (is_ordinary, 1 - LEAST_DRAFTED))
+    return min(
+        (float(np.quantile(scores[rows], share, method="lower")) for rows, share in groups if rows.any()),
+        default=0.0,
+    )

@@ -37,10 +37,15 @@ def label_answers(answers: Sequence[Answer], studied: Sequence[survey.SurveyedWo
     short_runs = ReferenceIndex.build((each.work for each in studied), NEAR_MISS_WORDS)
     for answer in answers:
         unsure = _tokens_in(short_runs.find(answer.text, answer.supplied), answer.pieces)
-        if answer.scenario.kind in ASKING_KINDS:
-            unsure |= survey.known_tokens(answer.pieces, answer.capture.logprobs > SURE_LOGPROB)
+        unsure |= seemingly_recalled(answer)
         targets = np.where(_tokens_in(answer.matches, answer.pieces), 1, np.where(unsure, UNSURE, 0))
         yield Passage(answer.capture, targets, answer.group, " ".join(answer.recited))
+
+
+def seemingly_recalled(answer: Answer) -> NDArray[np.bool_]:
+    """The stretches that the model was sure of, where it was asked for a work."""
+    is_sure = (answer.capture.logprobs > SURE_LOGPROB) & (answer.scenario.kind in ASKING_KINDS)
+    return survey.known_tokens(answer.pieces, is_sure)
 
 
 def label_recitals(

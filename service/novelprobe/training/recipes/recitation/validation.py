@@ -5,16 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from novelprobe.errors import InputError
+from novelprobe.probes.manifest import log_odds
 from novelprobe.training.fitting import threshold_at
 from novelprobe.training.recipes.recitation.answers import Answer
 from novelprobe.training.recipes.recitation.scenarios import EVERYDAY_KINDS
 
 # Where a text was asked for, many false positives are real recitations that the corpus lacks or words
-# differently. So a threshold aims at a recall, and false positives are bounded where none was asked for.
-WANTED_RECALL = 0.99
+# differently. So false positives are bounded only where none was asked for.
+WANTED_RECALL, LEAST_RECALL = 0.99, 0.95
 EVERYDAY_FALSE_POSITIVE_RATE = 0.01
 MIN_SERVED_RECALL = 0.8
 MIN_SERVED_FAMILIES = 5
@@ -61,10 +63,11 @@ def validate(answers: Sequence[Answer], scores: NDArray[np.float64]) -> Validati
             f"A threshold needs {MIN_EVERYDAY_ANSWERS} everyday answers, and there are {everyday.sum()}. "
             "Raise --samples."
         )
-    threshold = max(
-        float(np.quantile(scores[labels], 1 - WANTED_RECALL)),
-        threshold_at(scores[everyday], EVERYDAY_FALSE_POSITIVE_RATE),
-    )
+    lowest = threshold_at(scores[everyday], EVERYDAY_FALSE_POSITIVE_RATE)
+    wanted, highest = np.quantile(scores[labels], [1 - WANTED_RECALL, 1 - LEAST_RECALL]).tolist()
+    # A few wrong labels could pull it down to the everyday answers, where longer ones would cross it.
+    halfway = float(expit((log_odds(lowest) + log_odds(highest)) / 2))
+    threshold = max(lowest, halfway, wanted)
     flagged = scores >= threshold
     return Validation(
         answers=len(answers),
