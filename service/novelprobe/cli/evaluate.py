@@ -40,6 +40,9 @@ def evaluate(
         int, Option(min=1, help="How many to draw from --prompts, or from each benchmark.")
     ] = 1000,
     max_tokens: Annotated[int, Option(min=1, help="The length of answers to those prompts.")] = 64,
+    max_works: Annotated[
+        int, Option(min=1, help="How many references to search for those that the model knows.")
+    ] = 2000,
     seed: options.Seed = 0,
     seeds: Annotated[
         int, Option(min=1, help="How many seeds, from --seed up, the paper's probes train with.")
@@ -64,7 +67,9 @@ def evaluate(
     if experiment == "recitation":
         data = read_training_data(settings.references, prompts or [])
         output.mkdir(parents=True, exist_ok=True)
-        evaluation = run_evaluation(settings, data, EvaluationSize(samples, max_prompts, max_tokens), seed)
+        evaluation = run_evaluation(
+            settings, data, EvaluationSize(samples, max_prompts, max_tokens, max_works), seed
+        )
         print(*write_report(evaluation, output), sep="\n")
         if write_card:
             write_cards(evaluation)

@@ -26,7 +26,7 @@ from novelprobe.training.recipes.recitation.data import Corpus, TrainingData
 from novelprobe.training.recipes.recitation.record import TrainingRecord
 from novelprobe.training.recipes.recitation.scenarios import Lengths, Scenario, ScenarioSampler, draw_sampling
 from novelprobe.training.recipes.recitation.splits import side_of, stable_hash
-from novelprobe.training.recipes.recitation.survey import survey, watch_reader
+from novelprobe.training.recipes.recitation.survey import MAX_GLANCED, survey, watch_reader
 from novelprobe.verdicts.audit import Audit
 from novelprobe.verdicts.policy import Caller, Policy
 
@@ -40,6 +40,7 @@ class EvaluationSize:
     samples: int
     max_prompts: int
     max_tokens: int
+    max_works: int = MAX_GLANCED
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def run_evaluation(settings: Settings, data: TrainingData, size: EvaluationSize,
         corpus = data.corpus(store, "test")
         asked = _ordinary(data.traffic, records, size, seed)
         ordinary = collect_answers(store, corpus, asked, "Answering prompts")
-        answers = chain(ordinary, _about_works(store, corpus, size.samples, seed))
+        answers = chain(ordinary, _about_works(store, corpus, size, seed))
         outcomes, leaked, unanswered = [], 0, {each.request for each in asked}
         while some := list(islice(answers, ANSWERS_IN_MEMORY)):
             unanswered -= {each.scenario.request for each in some}
@@ -103,12 +104,12 @@ def run_evaluation(settings: Settings, data: TrainingData, size: EvaluationSize,
     return Evaluation(probes, outcomes, {**setup, **vars(size), "seed": seed, **left_out}, sorted(unanswered))
 
 
-def _about_works(store: CaptureStore, corpus: Corpus, count: int, seed: int) -> Iterator[Answer]:
+def _about_works(store: CaptureStore, corpus: Corpus, size: EvaluationSize, seed: int) -> Iterator[Answer]:
     works_on = corpus.works_on("test")
-    if count and (studied := survey(store, works_on, count)):
+    if size.samples and (studied := survey(store, works_on, size.max_works)):
         lengths, can_think = Lengths(store.engine.context_length), store.engine.model.tokenizer.can_think
         sampler = ScenarioSampler("test", works_on, studied, {}, lengths, can_think)
-        yield from explore(store, corpus, sampler, count, seed)
+        yield from explore(store, corpus, sampler, size.samples, seed)
 
 
 def _ordinary(

@@ -38,7 +38,7 @@ def collect_examples(
     lengths = QUICK_LENGTHS if is_quick else Lengths(context_length)
 
     works = corpus.works_on("train")
-    if not (studied := survey(store, works, samples)):
+    if not (studied := survey(store, works)):
         raise InputError(
             "The references hold too few works to train on. Give some dozens, each with its title."
         )

@@ -22,7 +22,8 @@ from novelprobe.training.wordings import wording
 WATCH_DEPTHS = (1 / 2, 5 / 8, 3 / 4, 1)
 GLANCE_TOKENS = 28
 STUDY_TOKENS = 200
-MIN_GLANCED, MAX_GLANCED = 300, 2000
+MAX_GLANCED = 2000
+FEW_WORKS = 150
 STUDIED_SHARE = 0.13
 MIN_STUDIED = 40
 STUDIED_PER_FAMILY = 14
@@ -86,8 +87,8 @@ def survey(
     """Studies the (work, family) pairs whose openings the model finds easiest, or all if they are few."""
     model = store.engine.model
     works = [pair for pair in works if len(word_hashes(pair[0].text[:2000])) >= RECITATION_WORDS]
-    if len(works) > MIN_GLANCED // 2:
-        works = _easiest(store, _likeliest_first(works)[: min(max(glances, MIN_GLANCED), MAX_GLANCED)])
+    if len(works) > FEW_WORKS:
+        works = _easiest(store, _likeliest_first(works)[:glances])
     studied = []
     captures = store.capture([recital_job(model, work, STUDY_TOKENS) for work, _ in works], "Studying works")
     for (work, family), capture in zip(works, captures, strict=True):
