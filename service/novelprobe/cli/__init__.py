@@ -2,6 +2,7 @@
 
 import os
 import sys
+from io import TextIOWrapper
 
 import typer
 
@@ -19,6 +20,8 @@ for command in (serve.serve, audit.audit, scan.scan, train.train, evaluate.evalu
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # findings quote names that a console may not be able to show
+        sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
