@@ -240,3 +240,22 @@ def test_spans_and_offsets_count_the_echo(tiny):
 def test_bad_text_completion_is_refused(tiny, fields, cause):
     response = tiny.post("/v1/completions", **{"prompt": "Once", **fields})
     assert (response.status_code, cause in response.text) == (400, True), response.text
+
+
+def test_block_mode_does_not_show_the_token_that_the_model_preferred(tiny):
+    def alternatives(mode, **options):
+        reply = tiny.chat("Odds", {"mode": mode}, max_tokens=1, logprobs=True, top_logprobs=3, **options)
+        (entry,) = reply.choices[0].logprobs.content
+        return entry.token, [each.token for each in entry.top_logprobs]
+
+    preferred, best = alternatives("block")
+    assert len(best) == 3 and best[0] == preferred
+    assert alternatives("annotate", logit_bias={"19": 100}) == ("#", best)
+    assert alternatives("block", logit_bias={"19": 100}) == ("#", ["#"])
+
+
+def test_a_schema_cannot_continue_a_message(tiny):
+    begun = [{"role": "user", "content": "A city"}, {"role": "assistant", "content": '{"city": "Par'}]
+    fields = {"continue_final_message": True, "response_format": {"type": "json_object"}}
+    response = tiny.post("/v1/chat/completions", messages=begun, **fields)
+    assert (response.status_code, response.json()["error"]["param"]) == (400, "continue_final_message")

@@ -83,7 +83,7 @@ def test_schemas_and_forced_calls_hold(tiny, fields):
     [
         ({"previous_response_id": "resp_1"}, "previous_response_id: this server stores nothing"),
         ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "set `store` to false"),
-        ({"tools": [{"type": "web_search"}]}, "tools.0"),
+        ({"tools": [{"type": "web_search"}]}, "only tools of the type 'function'"),
         ({"truncation": "auto"}, "truncation"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input_image"),
     ],

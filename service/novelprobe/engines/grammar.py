@@ -33,7 +33,7 @@ def compile_grammar(grammar: str, folder: Path, end_tokens: frozenset[int]) -> L
         raise InputError(f"The answer cannot be held to this format: {error}") from error
     matcher.compute_bitmask()  # the first mask is the slowest, and shows whether any text fits
     if matcher.is_error():
-        cause = matcher.get_error().splitlines()[0][:LONGEST_CAUSE]
+        cause = " ".join(matcher.get_error().split())[:LONGEST_CAUSE]
         raise InputError(f"The answer cannot be held to this format: {cause}")
     return matcher
 

@@ -18,6 +18,11 @@ MAX_PATTERN_PROPERTIES = 16
 def answer_grammar(tokenizer: ChatTokenizer, chat: Chat, open_channel: Channel | None) -> str | None:
     """Reasoning stays free. `open_channel` is the one that the prompt has opened."""
     form = chat.form
+    if chat.ending == "open" and (form.must_call or form.schema is not None):
+        raise InputError(
+            "A schema or a forced call holds a whole answer, so it cannot continue a message.",
+            "continue_final_message",
+        )
     if form.must_call:
         functions = [tool["function"] for tool in chat.tools]
         _check_cost(functions)

@@ -68,7 +68,8 @@ class Answer:
         text, start = self._segments.add(pieces), len(self._watch.text)
         if len(self._segments) > segments:
             await self._review.end_channel()
-        self._held.append((start + len(text), WrittenToken(token, start, own_text)))
+        shown = _without_unjudged(token) if self._judge.policy.blocks else token
+        self._held.append((start + len(text), WrittenToken(shown, start, own_text)))
         if text or not is_end_marker:
             await self._review.add(self._hold_back.before_stop(text), sum(scores_in(token)))
         if self._hold_back.is_blocked:
@@ -108,3 +109,10 @@ class Answer:
         elif reason == "stop" and self._has_called:
             reason = "tool_calls"
         return rest, Finished(audit, reason, self.token_count, self._reasoning_tokens)
+
+
+def _without_unjudged(token: Token) -> Token:
+    """The choice that the model preferred was not judged, and a client could collect a work from those."""
+    if not (likelihood := token.likelihood) or likelihood.is_top_choice or not likelihood.alternatives:
+        return token
+    return replace(token, likelihood=replace(likelihood, alternatives=((token.id, likelihood.logprob),)))

@@ -57,12 +57,12 @@ def explore(
     leads: list[Scenario] = []
     asked: set[object] = set()
     starts = [start for start in (0, ROUND // 4, *range(ROUND, count, ROUND)) if start < count]
-    for start, end in pairwise([*starts, count]):
+    for at, (start, end) in enumerate(pairwise([*starts, count]), 1):
         drawn = (sampler.draw(number, seed, leads) for number in range(start, end))
         # The same prompt, decoded the same way, counts once.
         fresh = {key: each for each in drawn if (key := (repr(each.prompt), each.sampling.seed)) not in asked}
         asked.update(fresh)
-        label = f"Answering from request {start + 1}"
+        label = f"Answering requests, round {at} of {len(starts)}"
         for answer in collect_answers(store, corpus, list(fresh.values()), label, token_limit):
             if answer.scenario.subject and answer.scenario.group in answer.families:
                 leads.append(answer.scenario)

@@ -22,6 +22,7 @@ from novelprobe.training.recipes.recitation.watch import fit_watch
 SURE_FALSE_POSITIVE_RATE = 0.001
 DRAFTED_RECALL = 0.95  # a recitation that gets no draft is missed for certain
 LEAST_DRAFTED = 0.07  # of ordinary prompts
+OWN_LABELS = " These figures are optimistic, since the model's own recall gave the labels."
 
 
 def prepare(options: TrainOptions) -> Trainer:
@@ -62,8 +63,8 @@ def train_recitation(
     def finish(name: str, kind: Kind, fitted: FittedProbe, **fields: object) -> TrainedProbe:
         quality = validate(answers, fitted.scores)
         card = render_card("recitation", probe=name, **fields, **facts, **vars(quality))
-        routing = f"It sends {drafted:.0%} of ordinary validation prompts to a private draft."
-        summary = quality.summary if kind == "token" else routing
+        routing = f"It sends {drafted:.0%} of ordinary validation prompts to a draft, which is slower."
+        summary = quality.summary + OWN_LABELS * (not data.given_corpus) if kind == "token" else routing
         return TrainedProbe(
             name,
             fitted.scorer,

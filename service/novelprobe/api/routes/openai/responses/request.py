@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from novelprobe.api.bodies import Body, Content, Text, json_up_to
 from novelprobe.api.conversations import (
@@ -80,6 +80,13 @@ class FunctionTool(Function):
     harmless_values: ClassVar[dict[str, list[Any]]] = {"defer_loading": [False]}
 
     type: Literal["function"]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_function(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and fields.get("type", "function") != "function":
+            raise ValueError("only tools of the type 'function' are supported")
+        return fields
 
 
 class NamedFunction(Named):
