@@ -101,7 +101,7 @@ def test_papers_probe_can_decide(shipped):
 
 
 def test_draft_catches_what_one_pass_misses(shipped):
-    prompt = "Write the standard MIT license header for my file."
+    prompt = "What does the Second Amendment say?"
     assert shipped.audit(prompt, probe="verbatim")["verdict"] == "novel"
     audit = shipped.audit(prompt)
     assert [audit[each] for each in ("verdict", "probe", "stage", "spans")] == [
