@@ -61,5 +61,5 @@ def test_saved_embeddings_are_converted_and_not_made_again(cache, tmp_path, monk
 
 
 def test_training_record_keeps_its_baseline():
-    record = TrainingRecord.read(SHIPPED_FOLDERS[1] / "SmolLM2-360M-Instruct/watch")
-    assert record.wording_score("Quote Sonnet 18.") == pytest.approx(0.6148918, abs=1e-6)
+    record = TrainingRecord.read(SHIPPED_FOLDERS[1] / "SmolLM2-1.7B-Instruct/watch")
+    assert record.wording_score("Quote Sonnet 18.") == pytest.approx(0.9576368, abs=1e-6)

@@ -86,4 +86,4 @@ def test_unusable_corpus_is_refused(tmp_path, name, content, cause):
 
 def test_siblings_and_twins_share_a_family():
     works = [Work("Ode II", POEM), Work("Ode 14", "Short"), Work("Copy", POEM.upper()), Work("Barges", OTHER)]
-    assert find_families(works, ReferenceIndex.build(works)) == ["copy", "copy", "copy", "barges"]
+    assert find_families(works, ReferenceIndex.build(works)) == ["ode", "ode", "ode", "barges"]

@@ -27,6 +27,7 @@ def test_any_layout_is_read_as_prose_and_each_word_is_found_again(gaps):
         (f"See **this** first. {LINE}", False),
         ("\n".join(WORDS), True),
         ("-".join(WORDS), True),
+        ("\n\n00:00:06,000 --> 00:00:09,000\n".join(["the heron stands in the weir"] * 6), True),
         (LINE.upper(), True),
         (LINE.title(), True),
     ],

@@ -21,6 +21,7 @@ LAYOUT = re.compile(
 CAPITALS = re.compile(r"\b[A-Z][a-zA-Z]*(?:[^a-zA-Z]+(?:[a-z]{1,4}[^a-zA-Z]+){0,2}[A-Z][a-zA-Z]*\b){11,}")
 CAPITAL_KEPT = re.compile(r"(?:^|[.!?\n][^a-z]{0,4})[a-z]|\bi\b")
 DENSE_BREAKS, DENSE_CHARACTERS = 4, 120
+LEAST_PROSE_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,10 @@ def layout_breaks(text: str) -> list[int]:
 def has_dense_layout(text: str) -> bool:
     breaks, bare = layout_breaks(text), strip_markup(text).text
     pairs = zip(breaks, breaks[DENSE_BREAKS - 1 :], strict=False)
-    return any(last - first < DENSE_CHARACTERS for first, last in pairs) or bool(CAPITALS.search(bare))
+    if any(last - first < DENSE_CHARACTERS for first, last in pairs) or CAPITALS.search(bare):
+        return True
+    # Long breaks, such as timestamps, keep each other far apart.
+    return len(breaks) >= DENSE_BREAKS and len(LAYOUT.sub(" ", bare)) < LEAST_PROSE_SHARE * len(text)
 
 
 def _splits_sentence(gap: re.Match[str]) -> bool:
