@@ -28,6 +28,10 @@ class Supplied:
         """Whether `text` may end in a copy, and up to which character a recent copy is certain."""
         tail = last_words(RECENT_WORDS, text)
         words = split_words(tail)
+        # An alignment is no longer than the words that are shared, and those are far quicker to count.
+        shared = [word in self._vocabulary for word in words.hashes.tolist()]
+        if sum(shared) < (COPYING_WORDS if any(shared[-3:]) else SUPPLIED_WORDS):
+            return False, 0
         lengths = self._alignments(words.hashes)
         certain = [
             end for (_, end), length in zip(words.bounds, lengths, strict=True) if length > SUPPLIED_WORDS - 1
@@ -39,6 +43,10 @@ class Supplied:
     @cached_property
     def _words(self) -> Hashes:
         return word_hashes(self._prompt)
+
+    @cached_property
+    def _vocabulary(self) -> frozenset[int]:
+        return frozenset(self._words.tolist())
 
     def _alignments(self, words: Hashes) -> NDArray[np.float32]:
         """For each word, the best local alignment with the prompt that ends in it: matches less gaps."""

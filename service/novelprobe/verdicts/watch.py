@@ -22,7 +22,7 @@ from novelprobe.verdicts.spans import merge_spans, moved
 
 # A recitation's first tokens score low, so more is held back than the window that flags it.
 HELD_WINDOWS = 2
-NEGLIGIBLE_SCORE = 0.03  # not worth comparing with the prompt
+NEGLIGIBLE_SCORE = 0.1  # not worth comparing with the prompt
 # An answer may begin as a work goes on by mere chance, so it must add this much, or be nothing else.
 ADDED_TOKENS, ADDED_WORDS = 4, 3
 

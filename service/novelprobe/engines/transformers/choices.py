@@ -73,6 +73,8 @@ def _likelihoods(logits: torch.Tensor, tokens: list[int], places: list[Place]) -
 
 def _moments(logprobs: torch.Tensor, rows: list[int]) -> dict[int, tuple[float, float]]:
     """The entropy at each of these rows, and the deviation of the log-probability there."""
+    if not rows:
+        return {}
     logprobs = logprobs.index_select(0, torch.tensor(rows, dtype=torch.long, device=logprobs.device))
     probabilities = logprobs.exp()
     entropy = -(probabilities * logprobs).nansum(dim=1)
