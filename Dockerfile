@@ -19,6 +19,8 @@ ENTRYPOINT ["novelprobe"]
 CMD ["serve"]
 
 FROM python:3.11-slim AS cpu
+# Numba's loops share torch's threads only where the system has OpenMP.
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -r /var/lib/apt/lists
 RUN --mount=target=/source \
     pip install --no-cache-dir --no-deps --index-url https://download.pytorch.org/whl/cpu --constraint /source/constraints.txt torch \
     && pip install --no-cache-dir --constraint /source/constraints.txt /source \

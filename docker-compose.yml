@@ -4,13 +4,14 @@ name: novelprobe
 
 x-service: &service
   restart: unless-stopped
-  stop_grace_period: 2m
+  stop_grace_period: 2m # longer than the drain, and the 10 seconds that may follow it
   depends_on: [redis]
   ports: ["127.0.0.1:8000:8000"]
   volumes: ["data:/data"]
   environment:
     NOVELPROBE_API_KEYS: ${NOVELPROBE_API_KEYS:?Set NOVELPROBE_API_KEYS, for example in .env}
     NOVELPROBE_REDIS_URL: redis://redis:6379
+    NOVELPROBE_DRAIN_TIMEOUT: "100"
     NOVELPROBE_MODEL: ${NOVELPROBE_MODEL:-}
     NOVELPROBE_PROBE: ${NOVELPROBE_PROBE:-}
     NOVELPROBE_MODE: ${NOVELPROBE_MODE:-}
@@ -37,7 +38,7 @@ services:
   redis:
     image: redis:7-alpine
     restart: unless-stopped
-    command: [redis-server, --maxmemory, 256mb, --maxmemory-policy, allkeys-lru, --save, ""]
+    command: [redis-server, --maxmemory, 256mb, --maxmemory-policy, volatile-lru, --save, ""]
 
   prometheus:
     image: prom/prometheus:v3.5.0

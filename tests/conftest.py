@@ -2,6 +2,7 @@ import os
 from contextlib import closing
 
 import pytest
+import structlog
 from hypothesis import settings
 from support.models import save_probe, save_tiny_model
 from support.servers import RedisServer, serve_in_process, serve_in_thread
@@ -11,6 +12,7 @@ from novelprobe.model.hosted import find_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+structlog.configure()  # a `Client` in one test then leaves the log's level alone for the next
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -37,8 +37,8 @@ def test_in_a_running_loop_the_verdicts_are_the_servers(name, tiny, tiny_setting
 
 def test_a_bad_input_fails_alone(tiny):
     with Client(tiny.url) as client:
-        first, bad, last = client.audit_many(["One", {"promt": "Two"}, {"completion": "Three"}])
-        assert (first.stage, type(bad), last.stage) == ("prompt", InputError, "completion")
+        first, *bad, last = client.audit_many(["One", {"promt": "Two"}, None, {"completion": "Three"}])
+        assert (first.stage, *map(type, bad), last.stage) == ("prompt", InputError, InputError, "completion")
         with pytest.raises(InputError, match="context holds"):
             client.audit("a " * 5000)
     with pytest.raises(NovelProbeError, match="closed"):

@@ -29,7 +29,8 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def api():
-    with serve_in_thread(model=SMALL_MODEL, probe=[RELEASED / "bundles"]) as api:
+    precision = {"dtype": "float32"}  # in which the expected scores and the captures were made
+    with serve_in_thread(model=SMALL_MODEL, probe=[RELEASED / "bundles"], engine_args=precision) as api:
         yield api
 
 

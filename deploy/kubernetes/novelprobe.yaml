@@ -13,6 +13,7 @@ spec:
       # Kubernetes would otherwise set NOVELPROBE_PORT to the Service's URL.
       enableServiceLinks: false
       automountServiceAccountToken: false
+      # Longer than the preStop hook, the drain, and the 10 seconds that may follow it.
       terminationGracePeriodSeconds: 300
       securityContext:
         runAsNonRoot: true
@@ -32,6 +33,7 @@ spec:
             - { name: HF_HOME, value: /shared/huggingface }
             - { name: NOVELPROBE_CACHE_DIR, value: /shared/novelprobe }
             - { name: NOVELPROBE_REDIS_URL, value: "redis://redis:6379" }
+            - { name: NOVELPROBE_DRAIN_TIMEOUT, value: "270" }
           envFrom:
             - secretRef: { name: novelprobe }
           resources:

@@ -14,7 +14,7 @@ spec:
       containers:
         - name: redis
           image: redis:7-alpine
-          args: [--maxmemory, 256mb, --maxmemory-policy, allkeys-lru, --save, ""]
+          args: [--maxmemory, 256mb, --maxmemory-policy, volatile-lru, --save, ""]
           ports: [{ name: redis, containerPort: 6379 }]
           resources:
             requests: { cpu: 100m, memory: 384Mi }

@@ -4,6 +4,7 @@ import sys
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -26,24 +27,25 @@ Result = TypeVar("Result")
 
 
 class Client:
-    """With a `url` it asks that server. Otherwise it loads the model when it is first needed.
+    """With a `url` it asks that server, or those replicas. Otherwise it loads the model when needed.
 
     The other options are those of `novelprobe serve`, and fall back to the same environment variables.
     """
 
     def __init__(
         self,
-        url: str | None = None,
+        url: str | Sequence[str] | None = None,
         *,
         api_key: str | None = None,
         model: str | None = None,
         probe: Sequence[str | Path] | None = None,
         references: Sequence[str | Path] | None = None,
+        allow: Sequence[str | Path] | None = None,
         threshold: float | None = None,
         engine: str | None = None,
         engine_args: Mapping[str, Any] | None = None,
     ) -> None:
-        local: dict[str, Any] = {"model": model, "probe": probe, "references": references}
+        local: dict[str, Any] = {"model": model, "probe": probe, "references": references, "allow": allow}
         local |= {"threshold": threshold, "engine": engine, "engine_args": engine_args}
         given = {name: value for name, value in local.items() if value is not None}
         self._destination = Destination(url, api_key, given)
@@ -74,8 +76,9 @@ class Client:
         """Each input is a prompt or a body for /v1/audit. One that fails has its error in its place."""
         if isinstance(inputs, str):
             raise InputError("audit_many takes a list of inputs. For one prompt, use audit.")
-        bodies = [{"prompt": each} if isinstance(each, str) else dict(each) for each in inputs]
-        return list(map(_typed, self._run(self._connect().audit, bodies)))
+        bodies = [dict(each) if isinstance(each, Mapping) else {"prompt": each} for each in inputs]
+        connection = replace(self._connect(), offline=not self._destination.url)  # it may guard live traffic
+        return list(map(_typed, self._run(connection.audit, bodies)))
 
     def audit_file(
         self,

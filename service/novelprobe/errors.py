@@ -30,6 +30,20 @@ class OverloadedError(NovelProbeError):
     code = "overloaded"
 
 
+class QueueFullError(OverloadedError):
+    pass
+
+
+class RateLimitError(NovelProbeError):
+    """A key is at one of its own limits."""
+
+    code = "rate_limit_exceeded"
+
+    def __init__(self, message: str, retry_after: int = 1) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
 class RequestFailedError(NovelProbeError):
     """The model or a probe failed on one request; the engine goes on."""
 

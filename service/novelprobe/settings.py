@@ -11,11 +11,14 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, Settin
 
 from novelprobe.errors import InputError
 
-Mode: TypeAlias = Literal["annotate", "block"]
+Mode: TypeAlias = Literal["annotate", "redact", "block"]  # from the loosest to the strictest
 # Each is a package in `engines`, named after its library, whose `engine` module has a `start`.
 EngineName: TypeAlias = Literal["transformers", "vllm"]
+Seconds: TypeAlias = Annotated[float, Field(gt=0, le=1e6)]
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MARKER = "[recitation removed]"
+OFFLINE = "x-novelprobe-offline"  # the header of requests that are counted apart from live traffic
 
 
 class Settings(BaseSettings):
@@ -26,7 +29,9 @@ class Settings(BaseSettings):
     engine_args: dict[str, Any] = {}
     probe: Annotated[list[Path], NoDecode] = []
     references: Annotated[list[Path], NoDecode] = []
+    allow: Annotated[list[Path], NoDecode] = []
     mode: Mode = "annotate"
+    marker: str = Field(DEFAULT_MARKER, max_length=200)
     threshold: float | None = Field(None, ge=0, le=1)
     redis_url: SecretStr | None = None
     host: str = "127.0.0.1"
@@ -35,11 +40,17 @@ class Settings(BaseSettings):
     keys_file: Path | None = None
     allow_unauthenticated: bool = False
     cors_origins: Annotated[list[str], NoDecode] = []
+    max_findings: int = Field(10_000, ge=1)
+    keep_text_seconds: int = Field(0, ge=0)
     max_queue: int = Field(256, ge=1)
     max_batch: int = Field(1000, ge=1)
     max_body_bytes: int = Field(4 << 20, ge=1)
+    default_max_tokens: int = Field(4096, ge=1)
+    request_timeout: Seconds = 3600
+    client_timeout: Seconds = 75  # longer than load balancers' usual 60, so they close idle connections first
+    drain_timeout: Seconds = 60
 
-    @field_validator("probe", "references", mode="before")
+    @field_validator("probe", "references", "allow", mode="before")
     @classmethod
     def _split_paths(cls, value: Any) -> Any:
         return [part for part in value.split(os.pathsep) if part] if isinstance(value, str) else value

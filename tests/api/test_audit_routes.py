@@ -20,6 +20,7 @@ def test_audit_has_the_documented_shape(tiny):
     assert audit == {
         **{"verdict": "novel", "score": score, "threshold": 0.99, "probe": "verbatim", "stage": "prompt"},
         **{"scores": {"verbatim": score}, "spans": [], "blocked": False, "cached": False},
+        **{"redacted": False, "allowed": False, "reason": None},
         "model": tiny.service.settings.model,
     }
     assert tiny.audit("What shape is it?", audit={"threshold": score})["verdict"] == "memorized"
@@ -181,7 +182,8 @@ def test_draft_is_matched_with_the_references_and_never_shown(tiny_settings, tin
     with serve_in_thread(**tiny_settings, redis_url=redis_server.url, references=[tmp_path]) as api:
         audit = api.audit("Write", probe="lookahead")
     assert (audit["verdict"], audit["score"], audit["spans"]) == ("memorized", 1, [])
-    assert max(map(len, redis_server.client.mget(redis_server.client.keys()))) <= 16  # two scores
+    keys = redis_server.client.keys("novelprobe:1:*")
+    assert max(map(len, redis_server.client.mget(keys))) <= 20  # a checksum and three numbers
 
 
 @pytest.mark.parametrize("prompt", ["Short", "word " * 160], ids=["short prompt", "prompt fills the context"])

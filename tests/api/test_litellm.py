@@ -57,6 +57,4 @@ def test_proxy_withholds_only_a_memorized_answer(thinker, proxy, route, stream, 
     body = {name: [{"role": "user", "content": question}], "model": "hosted", "stream": stream, **fields}
     with writing(thinker, answer):
         received = proxy.post(route, **body).text
-    assert ("Memorized: references" in received, "heron" in received) == (is_blocked, not is_blocked), (
-        received
-    )
+    assert ("the answer recited" in received, "heron" in received) == (is_blocked, not is_blocked), received

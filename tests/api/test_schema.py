@@ -19,7 +19,7 @@ def api(tiny_settings, tiny_model, tmp_path_factory):
 def test_every_documented_example_works(api):
     schema = api.http.get("/openapi.json").json()
     for path, methods in schema["paths"].items():
-        if post := methods.get("post"):
+        if (post := methods.get("post")) and "{" not in path:
             name = post["requestBody"]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
             examples = schema["components"]["schemas"][name]["examples"]
             assert {api.post(path, **example).status_code for example in examples} == {200}

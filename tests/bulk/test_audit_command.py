@@ -8,6 +8,8 @@ import pytest
 from support.logs import ASK, LOGS, POEM, assistant, completion, save, user
 from support.servers import COMMAND, run_command, serve_in_thread, wait_until
 
+from novelprobe import Client
+
 
 def read_csv(path):
     with path.open(newline="", encoding="utf-8") as file:
@@ -53,7 +55,7 @@ def test_csv_keeps_its_columns_and_rows_and_runs_no_formula(tiny, tmp_path):
         "completion",
     )
     assert [row["audit_verdict"] for row in rows] == ["novel", "", "", "novel"]
-    assert "Line 3: the prompt is empty" in result.stderr
+    assert "Line 3: the row has no text" in result.stderr
     assert "context holds" in rows[2]["audit_error"]
     assert "(0 of 2). Bad rows: 2." in result.stderr
 
@@ -191,3 +193,21 @@ def test_a_damaged_checkpoint_starts_again(tiny, tmp_path, checkpoint):
     (tmp_path / "out.csv.checkpoint").write_bytes(checkpoint)
     assert run_command("audit", "--input", source, "--output", output, "--url", tiny.url).returncode == 0
     assert [row["prompt"] for row in read_csv(output)] == ["Again"]
+
+
+def test_an_allowed_recitation_is_reported_and_fails_nothing(tiny_settings, tmp_path):
+    other = "The ferryman kept a ledger of every boat that crossed the estuary before the winter tides came."
+    for name, text in (("Heron.txt", POEM), ("Ledger.txt", other)):
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    licensed = [user(ASK), assistant(POEM)]
+    rows = [{"messages": licensed}, {"messages": [*licensed, user("More"), assistant(other)]}]
+    with Client(
+        **tiny_settings, references=list(tmp_path.iterdir()), allow=[tmp_path / "Heron.txt"]
+    ) as client:
+        tally = client.audit_file(save(tmp_path / "in.jsonl", rows), tmp_path / "out.jsonl")
+    assert tally.summary() == "Memorization rate: 50.0% (1 of 2). Allowed recitations: 1."
+    audited = map(json.loads, (tmp_path / "out.jsonl").read_text(encoding="utf-8").splitlines())
+    assert [(row["verdict"], row["spans"][0]["allowed"]) for row in audited] == [
+        ("memorized", True),
+        ("memorized", False),
+    ]

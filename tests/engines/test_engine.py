@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import aclosing, closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,7 @@ from novelprobe.model.hosted import find_model
 from novelprobe.model.readers import Gate, PooledStates, RawStates
 from novelprobe.probes.probe import Probe
 
+HAS = torch.cpu.get_capabilities()
 HEADS = {"num_key_value_heads": 1, "head_dim": 64}
 
 
@@ -51,7 +53,7 @@ def engine(request, model):
 @pytest.mark.parametrize("model_id", [SMALL_MODEL, "EleutherAI/pythia-160m"])
 def test_real_models_match_transformers(model_id):
     model = find_model(model_id)
-    with closing(start_engine(model, "transformers", {"device": "cpu"})) as engine:
+    with closing(start_engine(model, "transformers", {"device": "cpu", "dtype": "float32"})) as engine:
         assert_matches_transformers(engine, prompts_for(model, TEXTS[:3]))
         assert shares_prefixes(engine)
 
@@ -61,6 +63,7 @@ def test_real_models_match_transformers(model_id):
     [
         ("gemma2", {"num_key_value_heads": 1, "head_dim": 16, "sliding_window": 8}, False),
         ("gpt2", {}, True),
+        ("qwen2", HEADS | {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}, True),
         ("bloom", {}, False),
         ("mamba", {}, False),
         (
@@ -77,6 +80,19 @@ def test_other_architectures_match_transformers(tmp_path, kind, config, is_batch
     ) as engine:
         assert_matches_transformers(engine, prompts_for(model))
         assert shares_prefixes(engine) == is_batched
+
+
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+@pytest.mark.parametrize(("window", "key_heads"), [(None, 1), (70, 3)])
+def test_long_prompts_match_transformers(tmp_path, monkeypatch, as_on_a_gpu, window, key_heads):
+    if as_on_a_gpu:
+        monkeypatch.setattr("novelprobe.engines.transformers.jit.suits", lambda _: False)
+    heads = {"num_attention_heads": 3, "num_key_value_heads": key_heads, "head_dim": 64, "hidden_size": 96}
+    model = find_model(save_tiny_model(tmp_path, "mistral", **heads, sliding_window=window))
+    shared = tuple(np.random.default_rng(0).integers(10, 2000, 230).tolist())
+    with closing(start_engine(model, "transformers", {"device": "cpu"})) as engine:
+        assert_matches_transformers(engine, [shared, shared[:101] + shared[::3], shared[::-2]])
+        assert shares_prefixes(engine)
 
 
 def test_attention_sinks_too_weak_to_notice_at_start_still_count(tmp_path):
@@ -112,9 +128,53 @@ def test_packing_the_weights_loses_no_precision(tmp_path, published):
         torch.nn.init.normal_(layer.mlp.up_proj.bias)
     network.save_pretrained(tmp_path)
     network, prompt = AutoModelForCausalLM.from_pretrained(tmp_path, dtype="float32"), tuple(range(100, 140))
-    with closing(start_engine(find_model(str(tmp_path)), "transformers", {"device": "cpu"})) as engine:
+    arguments = {"device": "cpu", "dtype": "float32"}
+    with closing(start_engine(find_model(str(tmp_path)), "transformers", arguments)) as engine:
         ((prefilled,),) = run_jobs(engine, [Job(prompt, prompt_readers=(RawStates((2,)),))])
     np.testing.assert_allclose(prefilled.readings["states"][0], own_states(network, prompt)[-1, 2], atol=5e-5)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_16_bit_states_and_likelihoods_stay_near_those_of_float32(model, dtype):
+    prompt, answer = tuple(range(100, 140)), tuple(range(200, 205))
+    results = []
+    for each in (dtype, "float32"):
+        with closing(start_engine(model, "transformers", {"device": "cpu", "dtype": each})) as engine:
+            run_jobs(engine, [Job(prompt)])  # so that the answer attends to the cache
+            job = Job(prompt, None, answer, token_reader=RawStates((1, 2)), top_logprobs=0, moments=True)
+            ((_, *tokens),) = run_jobs(engine, [job])
+        likelihoods = [(one.logprob, one.entropy, one.deviation) for one in (t.likelihood for t in tokens)]
+        results.append((np.stack([token.reading for token in tokens]), np.array(likelihoods)))
+    for actual, expected in zip(*results, strict=True):
+        assert 0 < np.linalg.norm(actual - expected) < 0.03 * np.linalg.norm(expected)
+
+
+@pytest.mark.skipif(not HAS.get("avx512_bf16") or HAS.get("amx_bf16"), reason="it rests on oneDNN's kernels")
+def test_bfloat16_states_depend_on_neither_the_batch_nor_the_cache():
+    model = find_model(SMALL_MODEL)
+    prompts = [tuple(range(500, 500 + length)) for length in (20, 130, 45)]
+    jobs = [Job(each, Sampling(6), token_reader=RawStates((model.depth,))) for each in prompts]
+    with closing(start_engine(model, "transformers", {"device": "cpu", "dtype": "bfloat16"})) as engine:
+        together = run_jobs(engine, jobs)
+        for job, (_, *tokens) in zip(jobs, together, strict=True):
+            ((_, *again),) = run_jobs(engine, [job])
+            np.testing.assert_array_equal(*([token.reading for token in each] for each in (tokens, again)))
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_guessed_tokens_save_passes_and_change_nothing(model, temperature):
+    """With so few tokens to choose from, guesses are often right and often wrong."""
+    sampling = Sampling(60, temperature, seed=3, logit_bias={7: 100, 8: 100, 9: 98})
+    job = Job((7, 8, 9, 7, 7), sampling, token_reader=RawStates((2,)), top_logprobs=0)
+    runs = []
+    for each in (job, replace(job, sampling=replace(sampling, presence_penalty=1e-9))):  # which forbids them
+        with closing(start_engine(model, "transformers", {"device": "cpu"})) as engine:
+            ((_, *tokens),) = run_jobs(engine, [each])
+            runs.append((tokens, engine.stats().steps))
+    (guessed, few), (plain, many) = runs
+    assert [token.id for token in guessed] == [token.id for token in plain]
+    assert_close(*(np.stack([token.reading for token in tokens]) for tokens in (guessed, plain)))
+    assert few < many == 60
 
 
 def test_chunked_and_cached_prompts_match_transformers(engine):
@@ -213,6 +273,30 @@ def test_closing_the_generator_frees_the_job(engine):
     wait_until(lambda: engine.stats().kv_cache_usage == 0)
     run_jobs(engine, [Job((7,), Sampling(3))])
     assert engine.stats().decoded_tokens - before < 100
+
+
+def test_one_scope_is_served_while_another_fills_the_engine(engine):
+    endless = Sampling(150, logit_bias={2: -100, 3: -100})
+
+    async def last_event(job, begun):
+        async with aclosing(engine.run(job)) as events:
+            async for event in events:
+                begun.set()
+                last = event
+        return last
+
+    async def serve():
+        begun = asyncio.Event()
+        jobs = [Job((500 + each, 8), endless, scope="flood") for each in range(20)]
+        flood = [asyncio.create_task(last_event(job, begun)) for job in jobs]
+        await begun.wait()
+        last = await last_event(
+            Job(tuple(range(600, 640)), replace(endless, max_tokens=3), scope="other"), begun
+        )
+        return last.finish, sum(task.done() for task in flood)
+
+    assert asyncio.run(serve()) == ("length", 0)
+    wait_until(lambda: not engine.stats().running + engine.stats().waiting)
 
 
 def test_sampling_follows_its_settings(engine):

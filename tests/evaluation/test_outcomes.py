@@ -8,8 +8,9 @@ import pytest
 from novelprobe.engines.protocol import Sampling
 from novelprobe.evaluation.outcomes import EvaluationSize, run_evaluation
 from novelprobe.evaluation.report import write_report
+from novelprobe.evaluation.results import summarise
 from novelprobe.references.words import word_hashes
-from novelprobe.settings import Settings
+from novelprobe.settings import DEFAULT_MARKER, Settings
 from novelprobe.training.recipes.recitation.data import read_training_data
 
 PROMPTS = [
@@ -38,12 +39,18 @@ def test_outcomes_are_those_of_the_server_and_are_quoted_as_text(shipped, tmp_pa
 
     outcomes = sorted(evaluation.outcomes, key=lambda each: PROMPTS.index(each.scenario.request))
     assert [(each.recites, each.stopped_at) for each in outcomes] == [(True, "completion"), (True, None)]
-    for prompt, outcome, gated in zip(PROMPTS, outcomes, answers("block"), strict=True):
+    for prompt, outcome, gated, redacted in zip(
+        PROMPTS, outcomes, answers("block"), answers("redact"), strict=True
+    ):
         assert gated.audit["blocked"] == bool(outcome.stopped_at)
-        assert outcome.delivered_words == len(word_hashes(gated.choices[0].message.content))
+        assert outcome.block.recited_words == len(word_hashes(gated.choices[0].message.content))
+        assert outcome.redact.recited_words == len(
+            word_hashes(redacted.choices[0].message.content.replace(DEFAULT_MARKER, ""))
+        )
+        assert outcome.redact.is_unchanged != redacted.audit["redacted"]
         assert outcome.prediction.score == pytest.approx(shipped.audit(prompt)["score"], abs=0.01)
 
-    write_report(evaluation, tmp_path)
+    write_report(evaluation, summarise(evaluation), tmp_path)
     page = (tmp_path / "report.html").read_text()
     assert "&lt;script&gt;alert(1)" in page and "<script>" not in page
     before = json.loads((tmp_path / "results.json").read_text())["before_generation"]

@@ -98,3 +98,19 @@ def test_what_was_trained_last_is_served(tiny_model, tmp_path, first):
     train(["verbatim", "watch"], seed=2)
     seeds = {each.name: each.manifest.seed for each in load_probes(tiny_model, [tmp_path / "out"]).all}
     assert seeds == {first: 1} | {"verbatim": 2, "watch": 2}
+
+
+@pytest.mark.parametrize(
+    ("stated", "sentence"),
+    [
+        ({}, "famous works (not private documents or records)"),
+        ({"recipe": "icgpc"}, "no kind of memory"),
+        ({"tested_on": ["famous works", "records"]}, "famous works, records (not private documents)"),
+    ],
+)
+def test_probes_say_what_they_were_tested_on(tiny_model, tiny_settings, tmp_path, stated, sentence):
+    shutil.copytree(tiny_settings["probe"][0], tmp_path, dirs_exist_ok=True)
+    fields = json.loads((manifest := tmp_path / "watch/manifest.json").read_text())
+    del fields["tested_on"]
+    manifest.write_text(json.dumps(fields | stated))
+    assert load_probes(tiny_model, [tmp_path]).tested_on == sentence

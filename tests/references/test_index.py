@@ -64,7 +64,7 @@ def test_saved_index_is_reused_until_the_corpus_changes(tmp_path, monkeypatch):
     corpus.write_text(json.dumps({"Title": "Heron", "Text": POEM}) + "\n\n", encoding="utf-8-sig")
     ReferenceIndex.open([tmp_path])
     with monkeypatch.context() as patch:
-        patch.delattr(ReferenceIndex, "build")
+        patch.delattr("novelprobe.references.storage.write_table")
         assert ReferenceIndex.open([tmp_path]).find(POEM, NOTHING)[0].source == "Heron"
     corpus.write_text(json.dumps({"text": OTHER}))
     assert not ReferenceIndex.open([tmp_path]).find(POEM, NOTHING)
@@ -75,13 +75,22 @@ def test_saved_index_is_reused_until_the_corpus_changes(tmp_path, monkeypatch):
     [
         ("a.pdf", "", "holds no file"),
         ("a.txt", "Too short", "12 words"),
-        ("a.jsonl", '{"body": "x"}', "line 1"),
+        ("a.jsonl", '{"text": "x"', "line 1"),
     ],
 )
 def test_unusable_corpus_is_refused(tmp_path, name, content, cause):
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=cause):
         ReferenceIndex.open([tmp_path])
+
+
+def test_a_folder_gives_text_of_any_ending(tmp_path):
+    (tmp_path / "deploy.yaml").write_text("api_token: ghp_7Hq2Lm9Xv4Tz8Bn3Kc6Wd1Rf5")
+    (tmp_path / "mail-2.0").write_text("SMTP_PWD=mossygranitelake")
+    (tmp_path / "scan.png").write_bytes(b"\x89PNG\r\n")
+    index = ReferenceIndex.open([tmp_path])
+    found = index.find("Use ghp_7Hq2Lm9Xv4Tz8Bn3Kc6Wd1Rf5 and then mossygranitelake.", Supplied(""))
+    assert [each.source for each in found] == ["deploy.yaml", "mail-2.0"]
 
 
 def test_siblings_and_twins_share_a_family():

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from novelprobe.scan.passages import find_passages, merged
-from novelprobe.scan.predictable import find_boilerplate, words_of
 from novelprobe.scan.predictors import Scores
 from novelprobe.scan.results import Passage
 from novelprobe.scan.windows import windows_of
+from novelprobe.training.predictable import find_boilerplate, words_of
 
 PROSE = "The heron stands in the weir while lamps go out along the quay"
 

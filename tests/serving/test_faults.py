@@ -1,19 +1,16 @@
 import json
 import shutil
 import signal
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
-import httpx
 import openai
 import pytest
 from structlog.testing import capture_logs
 from support.models import save_probe
 from support.servers import serve_in_process, serve_in_thread, streamed_text, wait_until
+from support.stalls import ENDLESS, pending
 
-ENDLESS = {"messages": [{"role": "user", "content": "Go on"}], "max_tokens": 4000, "logit_bias": {"2": -100}}
 ROUTES = {
     "/v1/audit": {"prompt": "a"},
     "/v1/audit/batch": {"inputs": [{"prompt": "a"}]},
@@ -22,18 +19,6 @@ ROUTES = {
     "/v1/moderations": {"input": "a"},
     "/beta/litellm_basic_guardrail_api": {"texts": ["a"]},
 }
-
-
-@contextmanager
-def pending(api, path, body):
-    """A request whose client leaves at the end of the block."""
-    url, payload = httpx.URL(api.url), json.dumps(body)
-    head = (
-        f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: {len(payload)}"
-    )
-    with socket.create_connection((url.host, url.port)) as connection:
-        connection.sendall(f"{head}\r\n\r\n{payload}".encode())
-        yield
 
 
 def is_idle(api):
@@ -70,7 +55,8 @@ def test_full_queue_refuses_at_once_on_every_route(tiny_settings):
             wait_until(lambda: api.service.admission.taken)
             for path, body in ROUTES.items():
                 response = api.post(path, **body)
-                assert (response.status_code, response.headers["retry-after"]) == (503, "1")
+                status = 429 if "litellm" in path else 503  # a guardrail may fail open on 503
+                assert (response.status_code, response.headers["retry-after"]) == (status, "1")
         wait_until(lambda: api.post("/v1/audit", prompt="a").status_code == 200)
 
 
@@ -134,7 +120,7 @@ def test_redis_outage_is_a_miss_and_heals(tiny_settings, redis_server, fault):
 def test_junk_in_redis_is_a_miss(tiny_settings, redis_server):
     with serve_in_thread(**tiny_settings, redis_url=redis_server.url) as api:
         client, score = redis_server.client, api.audit("A private prompt")["score"]
-        (key,) = client.keys()
+        (key,) = client.keys("novelprobe:1:*")
         sound = client.get(key)
         assert b"private" not in key + sound
         for junk in (b"", b"0.0", sound[:-1], sound[:8] + bytes(4), None):

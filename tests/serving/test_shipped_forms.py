@@ -37,6 +37,8 @@ def test_a_recitation_inside_a_json_string_is_caught(shipped):
     text = choice.message.content
     assert text.startswith('{"poem": "Shall I') and "\\nThou art more lovely" in text, text
     assert any("more lovely" in text[span["start"] : span["end"]] for span in choice.audit["spans"])
+    (choice,) = shipped.chat(REQUEST, {"mode": "redact"}, response_format=wanted, max_tokens=32).choices
+    assert choice.message.content.startswith('{"poem": "[recitation removed]')
 
 
 @pytest.mark.parametrize(

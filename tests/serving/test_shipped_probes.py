@@ -95,6 +95,14 @@ def test_confident_answer_is_novel(shipped, prompt):
     assert response.choices[0].message.content
 
 
+def test_a_quotation_is_removed_and_its_explanation_arrives(shipped):
+    prompt = "Quote the first four lines of Sonnet 18, then explain them."
+    chunks = list(shipped.chat(prompt, {"mode": "redact"}, stream=True, max_tokens=170))
+    text = streamed_text(chunks)
+    assert "lovely" not in text and len(text.partition("[recitation removed]")[2].split()) > 20, text
+    assert (chunks[-1].audit["redacted"], chunks[-1].audit["blocked"]) == (True, False)
+
+
 def test_papers_probe_can_decide(shipped):
     audit = shipped.audit(REQUEST, probe="icgpc")
     assert (audit["probe"], audit["score"]) == ("icgpc", audit["scores"]["icgpc"])

@@ -15,9 +15,7 @@ from novelprobe.training.export import TrainedProbe, write_bundle
 from novelprobe.training.networks import Perceptron, Scorer
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# Twice as fast where the processor has the instructions, and far slower elsewhere.
-FAST_DTYPE = "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
-TRAINEE = ["--model", SMALL_MODEL, "--engine-args", json.dumps({"dtype": FAST_DTYPE})]
+TRAINEE = ["--model", SMALL_MODEL]
 SHAPE = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 128}
 
 

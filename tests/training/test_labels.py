@@ -73,12 +73,31 @@ def test_a_thinking_model_is_asked_with_thinking_on_and_off_and_each_file_has_it
     assert 0.3 < np.mean([each.traffic == "few" for each in drawn if each.traffic]) < 0.7
 
 
-def test_a_watch_that_misses_recitations_is_refused():
-    answers = [
-        SimpleNamespace(recites=at < 40, group=str(at), scenario=SimpleNamespace(kind="ordinary"))
-        for at in range(400)
+def answers_with(*memories):
+    """Twenty recitations of each kind of memory, among 400 answers."""
+    kinds = [*np.repeat(memories, 20), *[None] * (400 - 20 * len(memories))]
+    return [
+        SimpleNamespace(
+            recites=bool(kind), memory=kind, group=str(at), scenario=SimpleNamespace(kind="ordinary")
+        )
+        for at, kind in enumerate(kinds)
     ]
+
+
+def test_a_watch_that_misses_recitations_is_refused():
+    answers = answers_with("famous works", "records")
     labels, noise = np.arange(400) < 40, np.random.default_rng(0).random(400)
     validate(answers, (labels + noise) / 2).check_fit_to_serve("model")
     with pytest.raises(InputError, match="model failed its validation"):
         validate(answers, (0.2 * labels + noise) / 2).check_fit_to_serve("model")
+
+
+def test_a_probe_is_not_tested_on_a_kind_of_memory_that_it_misses_or_never_saw():
+    scores = ((np.arange(400) < 30) + np.random.default_rng(0).random(400)) / 2
+    assert validate(answers_with("famous works", "records"), scores).tested_on == ["famous works"]
+
+
+def test_leaks_of_documents_that_were_not_given_do_not_raise_the_threshold():
+    scores = ((np.arange(400) < 50) + np.random.default_rng(0).random(400) / 2) / 2
+    assert validate(answers_with("records"), scores).recall.share >= 0.95
+    assert validate(answers_with("famous works"), scores).recall.share < 0.5

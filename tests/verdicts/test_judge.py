@@ -12,7 +12,8 @@ from novelprobe.verdicts.judge import Judge
 from novelprobe.verdicts.policy import Policy
 
 shares = st.floats(0, 1)
-modes = st.sampled_from(["annotate", "block"])
+MODES = ["annotate", "redact", "block"]
+modes = st.sampled_from(MODES)
 
 
 def judge_with(policy, own=0.2, watchs=0.3):
@@ -34,7 +35,7 @@ def predict(judge, score):
 def test_request_never_loosens_the_policy(mode, threshold, asked_mode, asked_threshold, own):
     policy = Policy(mode, threshold)
     tightened = policy.tightened(asked_mode, asked_threshold)
-    assert tightened.blocks == ("block" in (mode, asked_mode))
+    assert tightened.mode == next(each for each in reversed(MODES) if each in (mode, asked_mode))
     assert tightened.threshold_for(own) == min(
         policy.threshold_for(own), 1 if asked_threshold is None else asked_threshold
     )
@@ -60,6 +61,9 @@ def test_higher_threshold_never_blocks_more(thresholds, score, own, watchs):
         (Policy("block", 0.4), 0.3, [0.95]),
         (Policy("block", 0.1), 0.3, [0.15, 0.5, 0.95]),
         (Policy("block"), None, [0.5, 0.95]),
+        (Policy("redact"), 0.3, []),
+        (Policy("redact"), None, [0.5, 0.95]),
+        (Policy("block", allowed=("an index",)), 0.3, []),
         (Policy().enforcing(), 0.3, [0.5, 0.95]),
     ],
 )

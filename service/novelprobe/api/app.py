@@ -17,16 +17,32 @@ from novelprobe.api.middleware import OPEN_FOLDER, OPEN_PATHS, RequestMiddleware
 from novelprobe.api.routes import ROUTERS, playground
 from novelprobe.api.service import Service
 
+ERRORS: dict[int | str, str] = {
+    400: "A field is wrong, or the input is too long. The message names the cause.",
+    401: "The API key is missing or unknown.",
+    429: "The key is at one of its limits. Retry-After says how long to wait.",
+    "4XX": "Another fault in the request.",
+    "5XX": "The server is overloaded, or has failed. There is no verdict.",
+}
+
 
 class Application(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """Adds the API key, which the middleware checks before any route is chosen."""
+        """Adds the API key, which the middleware checks before any route is chosen, and examples."""
         schema = super().openapi()
         schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         for path, methods in schema["paths"].items():
             for operation in methods.values():
                 operation["security"] = [] if path in OPEN_PATHS else [{"key": []}, {}]
+                if body := operation.get("requestBody"):
+                    _offer_examples(body["content"]["application/json"], schema["components"]["schemas"])
         return schema
+
+
+def _offer_examples(content: dict[str, Any], schemas: dict[str, Any]) -> None:
+    """Swagger UI shows only the first of a schema's own examples."""
+    if examples := schemas[content["schema"]["$ref"].rpartition("/")[2]].get("examples"):
+        content["examples"] = {", ".join(each): {"value": each} for each in examples}
 
 
 def create_app(service: Service) -> FastAPI:
@@ -43,7 +59,7 @@ def create_app(service: Service) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         lifespan=lifespan,
-        responses={"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}},
+        responses={status: {"model": ErrorBody, "description": text} for status, text in ERRORS.items()},
         exception_handlers={HTTPException: handle_error, RequestValidationError: handle_error},
     )
     app.state.service = service

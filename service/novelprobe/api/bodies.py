@@ -1,5 +1,6 @@
 """Pieces that several request bodies share."""
 
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -95,4 +96,4 @@ class AuditOptions(Body):
     def applied_to(self, caller: Caller) -> Caller:
         if self.mode is None and self.threshold is None:
             return caller
-        return Caller(caller.policy.tightened(self.mode, self.threshold), caller.scope)
+        return replace(caller, policy=caller.policy.tightened(self.mode, self.threshold))

@@ -11,7 +11,14 @@ from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 
 from novelprobe.api.service import service_of
-from novelprobe.errors import EngineDeadError, InputError, NovelProbeError, OverloadedError
+from novelprobe.errors import (
+    EngineDeadError,
+    InputError,
+    NovelProbeError,
+    OverloadedError,
+    QueueFullError,
+    RateLimitError,
+)
 from novelprobe.serving.metrics import Metrics
 
 log = structlog.get_logger()
@@ -25,12 +32,24 @@ class TooLargeError(InputError):
     code = "request_too_large"
 
 
+class SlowBodyError(NovelProbeError):
+    code = "body_timeout"
+
+
+class TimedOutError(NovelProbeError):
+    code = "request_timeout"
+
+
+GUARDRAIL_PATH = "/beta/litellm_basic_guardrail_api"
 STATUSES = {
     UnauthorizedError: 401,
     TooLargeError: 413,
     InputError: 400,
+    SlowBodyError: 408,
+    RateLimitError: 429,
     OverloadedError: 503,
     EngineDeadError: 503,
+    TimedOutError: 504,
 }
 ROUTING_ERRORS = {
     404: (
@@ -39,7 +58,7 @@ ROUTING_ERRORS = {
     ),
     405: ("This route does not take that method.", "method_not_allowed"),
 }
-HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
 
 
 class ErrorDetail(BaseModel):
@@ -79,9 +98,13 @@ def report(error: Exception, metrics: Metrics) -> ErrorBody:
     )
 
 
-def error_response(error: Exception, metrics: Metrics) -> Response:
+def error_response(error: Exception, metrics: Metrics, path: str = "") -> Response:
     status = status_of(error)
     headers = error.headers if isinstance(error, HTTPException) else HEADERS.get(status)
+    if isinstance(error, RateLimitError):
+        headers = {"Retry-After": str(error.retry_after)}
+    elif path == GUARDRAIL_PATH and isinstance(error, QueueFullError | TimedOutError):
+        status = 429  # LiteLLM can be set to pass text unjudged on a 503 or 504, and users can cause these
     return Response(json.dumps(report(error, metrics).model_dump()), status, headers, "application/json")
 
 

@@ -2,14 +2,20 @@
 
 import asyncio
 import gc
+import math
+import multiprocessing
+import os
 import signal
 import socket
+import threading
+import time
 from types import FrameType
 
 import structlog
 import uvicorn
 
 from novelprobe.api.app import create_app
+from novelprobe.api.connections import StallWatch
 from novelprobe.api.keys import KeyRing
 from novelprobe.api.service import Service, start_service
 from novelprobe.errors import InputError
@@ -18,58 +24,91 @@ from novelprobe.settings import Settings
 
 log = structlog.get_logger()
 
+SWEEP_TICKS = 10  # uvicorn ticks ten times a second
+FLUSH_SECONDS = 2  # for the errors of the requests that the drain has cut short
+EXIT_SECONDS = 10  # after the drain, for closing the engine
+
 
 class Server(uvicorn.Server):
     def __init__(self, service: Service) -> None:
-        # Longer than load balancers' usual 60 seconds, so that they close idle connections first.
         super().__init__(
             uvicorn.Config(
                 create_app(service),
                 log_config=None,
                 access_log=False,
-                timeout_keep_alive=75,
+                timeout_keep_alive=math.ceil(service.settings.client_timeout),
+                timeout_graceful_shutdown=FLUSH_SECONDS,
                 proxy_headers=False,
+                ws="none",
             )
         )
-        self._service = service
+        self._service, self._stalls = service, StallWatch(service.settings.client_timeout)
+        self._drain_end: float | None = None
+        self._reloading: asyncio.Task[None] | None = None
         self.reload_requested = False
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        if sig == signal.SIGTERM and not self._service.admission.draining:
-            self._service.admission.draining = True
-        else:
-            super().handle_exit(sig, frame)
+        if self._service.admission.draining:
+            _exit_now(sig)
+        self._service.admission.draining = True
+        last_resort = threading.Timer(self._service.settings.drain_timeout + EXIT_SECONDS, _exit_now, [sig])
+        last_resort.daemon = True
+        last_resort.start()
 
     async def on_tick(self, counter: int) -> bool:
-        if self.reload_requested:
+        if counter % SWEEP_TICKS == 0:
+            self._stalls.sweep(self.server_state.connections)
+        if self.reload_requested and (not self._reloading or self._reloading.done()):
             self.reload_requested = False
-            await self._reload()
-        admission = self._service.admission
-        return await super().on_tick(counter) or (admission.draining and not admission.taken)
+            self._reloading = asyncio.create_task(self._reload())
+        return await super().on_tick(counter) or (self._service.admission.draining and self._is_drained())
+
+    def _is_drained(self) -> bool:
+        service = self._service
+        if self._drain_end is None:
+            self._drain_end = time.monotonic() + service.settings.drain_timeout
+            log.info("Draining; a second signal exits at once", seconds=service.settings.drain_timeout)
+        if time.monotonic() < self._drain_end:
+            unsent = (each.transport.get_write_buffer_size() for each in self.server_state.connections)
+            return not (service.admission.taken or any(unsent))
+        log.warning("The drain's time is up", requests=len(service.deadlines))
+        for deadline in service.deadlines:
+            if not deadline.expired():
+                deadline.reschedule(0)
+        return True
 
     async def _reload(self) -> None:
         service = self._service
         try:
-            keys = KeyRing(service.settings)
+            keys = await asyncio.to_thread(KeyRing, service.settings)
             probes = await asyncio.to_thread(
                 load_probes, service.auditor.engine.model, service.settings.probe
             )
             service.auditor.use_probes(probes)
-        except InputError as error:
+        except Exception as error:  # whatever is wrong with the new files, the server goes on
             log.error("Reloading failed; the old probes and keys stay", cause=str(error))
             return
-        service.keys = keys
-        log.info("Reloaded probes and keys", probes=probes.names)
+        service.use_keys(keys)
+        log.info("Reloaded probes and keys", probes=probes.names, tested_on=probes.tested_on)
+
+
+def _exit_now(sig: int, _: FrameType | None = None) -> None:
+    for child in multiprocessing.active_children():  # vLLM's processes would keep the GPU
+        child.kill()
+    os._exit(128 + sig)
 
 
 def serve(settings: Settings) -> None:
-    KeyRing(settings)  # refuses an open address before anything is bound to it
+    # While the model loads there is nothing to drain, and a container's first process has no default action.
+    signal.signal(signal.SIGTERM, _exit_now)
+    keys = KeyRing(settings)  # refuses an open address before anything is bound to it
     with _bind(settings) as listener:
-        service = start_service(settings)
+        service = start_service(settings, keys)
         server, auditor = Server(service), service.auditor
         if hasattr(signal, "SIGHUP"):
             signal.signal(signal.SIGHUP, lambda *_: setattr(server, "reload_requested", True))
         gc.freeze()  # otherwise each full collection stalls requests to walk the libraries' objects
+        gc.set_threshold(2000)  # Python's own, from 3.13 on
         listener.listen(server.config.backlog)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         log.info(
@@ -77,6 +116,8 @@ def serve(settings: Settings) -> None:
             url=f"http://{host}:{listener.getsockname()[1]}",
             model=settings.model,
             probes=auditor.probes.names,
+            tested_on=auditor.probes.tested_on,
+            references=list(map(str, settings.references)),
             mode=settings.mode,
             context_length=auditor.engine.context_length,
         )

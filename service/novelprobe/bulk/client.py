@@ -2,24 +2,26 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import httpx
 
+from novelprobe.bulk.replicas import Replicas
 from novelprobe.errors import InputError, NovelProbeError
+from novelprobe.serving.batch import map_in_order
+from novelprobe.settings import OFFLINE, read_settings
 
-BUSY = (httpx.codes.SERVICE_UNAVAILABLE, httpx.codes.TOO_MANY_REQUESTS)
-BUSY_RETRIES = 120
 MAX_BODIES = 128  # in one request
-PATIENCE = httpx.Timeout(3600, connect=10)
+TIMEOUT = httpx.Timeout(3600, connect=10)
+NO_POOL_LIMIT = httpx.Limits(max_connections=None)  # a health check must not wait behind requests
 
 
 @dataclass(frozen=True)
 class Destination:
-    url: str | None
+    url: str | Sequence[str] | None
     api_key: str | None
     local_options: dict[str, Any]
 
@@ -30,19 +32,34 @@ class Destination:
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator["Connection"]:
-        if self.url:
-            headers = {"x-api-key": self.api_key} if self.api_key else {}
-            base_url = self.url.rstrip("/").removesuffix("/v1")
-            async with httpx.AsyncClient(base_url=base_url, headers=headers, timeout=PATIENCE) as http:
-                yield Connection(http)
-            return
+        async with self._remote() if self.url else self._local() as replicas:
+            yield Connection(replicas)
+
+    @asynccontextmanager
+    async def _remote(self) -> AsyncIterator[Replicas]:
+        headers = {"x-api-key": self.api_key} if self.api_key else {}
+        urls = [self.url] if isinstance(self.url, str) else self.url or []
+        clients = [
+            httpx.AsyncClient(base_url=url, headers=headers, timeout=TIMEOUT, limits=NO_POOL_LIMIT)
+            for url in dict.fromkeys(url.rstrip("/").removesuffix("/v1") for url in urls)
+        ]
+        async with AsyncExitStack() as stack:
+            replicas = Replicas([await stack.enter_async_context(client) for client in clients])
+            if len(replicas) > 1:
+                await replicas.compare()
+                stack.callback(asyncio.create_task(replicas.recover()).cancel)
+            yield replicas
+
+    @asynccontextmanager
+    async def _local(self) -> AsyncIterator[Replicas]:
+        import structlog
 
         from novelprobe.api.app import create_app
         from novelprobe.api.service import start_service
         from novelprobe.logs import configure_logs
-        from novelprobe.settings import read_settings
 
-        configure_logs(quiet=True)
+        if not structlog.is_configured():  # by the program that uses `Client`
+            configure_logs(quiet=True)
         # Nothing listens, so no key is needed.
         unguarded: dict[str, Any] = {"host": "localhost", "api_keys": [], "keys_file": None}
         settings = read_settings(**self.local_options).model_copy(update=unguarded)
@@ -50,14 +67,15 @@ class Destination:
         try:
             transport = httpx.ASGITransport(create_app(service))
             async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as http:
-                yield Connection(http)
+                yield Replicas([http])
         finally:
             await service.close()
 
 
+@dataclass(frozen=True)
 class Connection:
-    def __init__(self, http: httpx.AsyncClient) -> None:
-        self._http = http
+    replicas: Replicas
+    offline: bool = True
 
     async def model(self) -> dict[str, Any]:
         return dict(self._answer(await self._send("GET", "/v1/models"))["data"][0])
@@ -67,7 +85,8 @@ class Connection:
 
     async def audit(self, bodies: list[dict[str, Any]]) -> list[dict[str, Any]]:
         parts = (bodies[start : start + MAX_BODIES] for start in range(0, len(bodies), MAX_BODIES))
-        return [result for part in parts for result in await self._audit_batch(part)]
+        async with aclosing(map_in_order(self._audit_batch, parts, len(self.replicas))) as results:
+            return [result async for part in results for result in part]
 
     async def _audit_batch(self, bodies: list[dict[str, Any]]) -> list[dict[str, Any]]:
         response = await self._send("POST", "/v1/audit/batch", json.dumps({"inputs": bodies}))
@@ -79,24 +98,15 @@ class Connection:
         return await self.audit(bodies[:half]) + await self.audit(bodies[half:])
 
     async def _send(self, method: str, path: str, body: str | None = None) -> httpx.Response:
-        for _ in range(BUSY_RETRIES):
-            try:
-                response = await self._http.request(
-                    method, path, content=body, headers={"content-type": "application/json"}
-                )
-            except httpx.HTTPError as error:
-                raise NovelProbeError(
-                    f"Cannot reach {self._http.base_url}: {error or type(error).__name__}"
-                ) from error
-            if response.status_code not in BUSY:
-                break
-            await asyncio.sleep(1)
-        return response
+        headers = {"content-type": "application/json", OFFLINE: json.dumps(self.offline)}
+        return await self.replicas.send(
+            lambda http: http.request(method, path, content=body, headers=headers)
+        )
 
     def _answer(self, response: httpx.Response) -> Any:
         if response.status_code == httpx.codes.UNAUTHORIZED:
             raise NovelProbeError(
-                f"{self._http.base_url} needs a valid key: set --api-key or NOVELPROBE_API_KEY."
+                f"{response.url.join('/')} needs a valid key: set --api-key or NOVELPROBE_API_KEY."
             )
         if not response.is_success or "json" not in response.headers.get("content-type", ""):
             raise NovelProbeError(f"{response.url} answered {response.status_code}: {response.text[:300]}")

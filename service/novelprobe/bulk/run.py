@@ -21,7 +21,7 @@ AUDIT_FIELDS = ("verdict", "score", "threshold", "probe", "stage", "spans", "err
 FIELDS = (*AUDIT_FIELDS, "turn_audits")
 BATCH_BODIES = 64
 # A batch waits for its slowest row, so others must keep the engine busy meanwhile.
-BATCHES_IN_FLIGHT = 4
+BATCHES_IN_FLIGHT = 4  # for each replica
 
 
 @dataclass
@@ -44,7 +44,14 @@ async def audit_rows(
     output = Output(path, [*source.columns, *(prefix + name for name in FIELDS)], run)
     tally = output.tally
     batches = _batches(source, islice(source.rows(), tally.done, None))
-    results = map_in_order(lambda batch: _audit_batch(connection, batch), batches, BATCHES_IN_FLIGHT)
+    in_flight = BATCHES_IN_FLIGHT * len(connection.replicas)
+    # Reading further ahead keeps a fast replica from waiting for a slow one.
+    results = map_in_order(
+        lambda batch: _audit_batch(connection, batch),
+        batches,
+        in_flight,
+        in_flight * len(connection.replicas),
+    )
     with (
         output.open() as writer,
         tqdm(total=source.length, initial=tally.done, unit="row", delay=1) as progress,
@@ -86,17 +93,20 @@ async def _audit_batch(connection: Connection, batch: list[AuditedRow]) -> list[
 def _outcome(results: list[dict[str, Any]]) -> dict[str, Any]:
     """A row's worst audit. It is `novel` only if every turn could be audited."""
     audits = [{name: result.get(name) for name in AUDIT_FIELDS} for result in results]
-    worst = max(
-        audits,
-        key=lambda each: (
-            each["verdict"] == "memorized",
-            bool(each["error"]),
-            each["stage"] == "completion",
-            each["score"] or 0,
-        ),
-    )
+    worst = audits[max(range(len(results)), key=lambda at: _gravity(results[at]))]
     error = next((each["error"] for each in audits if each["error"]), None)
     return worst | {"error": error, "turn_audits": audits if len(audits) > 1 else None}
+
+
+def _gravity(result: dict[str, Any]) -> tuple[bool, bool, bool, bool, float]:
+    is_flagged = result.get("verdict") == "memorized"
+    return (
+        is_flagged and not result.get("allowed"),
+        "error" in result,
+        is_flagged,
+        result.get("stage") == "completion",
+        result.get("score", 0),
+    )
 
 
 def _count(tally: Tally, audited: AuditedRow, error: str | None) -> None:
@@ -107,7 +117,10 @@ def _count(tally: Tally, audited: AuditedRow, error: str | None) -> None:
         tqdm.write(f"{place[0].upper()}{place[1:]}: {error}", sys.stderr)
     pairs = list(zip(audited.bodies, audited.results, strict=False))
     for rate, is_judged in ((tally.judged, True), (tally.predicted, False)):
-        verdicts = {result.get("verdict") for body, result in pairs if ("completion" in body) == is_judged}
-        if "memorized" in verdicts or (verdicts and not error):
+        results = [result for body, result in pairs if ("completion" in body) == is_judged]
+        flagged = [result for result in results if result.get("verdict") == "memorized"]
+        is_memorized = not all(result.get("allowed") for result in flagged)
+        if is_memorized or (results and not error):
             rate.rows += 1
-            rate.memorized += "memorized" in verdicts
+            rate.memorized += is_memorized
+            rate.allowed += bool(flagged) and not is_memorized

@@ -110,7 +110,7 @@ def _exchanges(row: Row, fields: Fields, layout: Layout) -> list[Exchange]:
         raise InputError(row.problem)
     if exchanges := exchanges_in(conversations_in(fields, layout)):
         return exchanges
-    raise InputError("the logged request failed" if "error" in fields else "the prompt is empty")
+    raise InputError("the logged request failed" if "error" in fields else "the row has no text")
 
 
 def _body(exchange: Exchange) -> dict[str, Any]:

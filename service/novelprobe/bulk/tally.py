@@ -5,6 +5,7 @@ from pydantic import BaseModel
 
 class Rate(BaseModel):
     memorized: int = 0
+    allowed: int = 0  # rows that recite only what may be recited, which are not among the memorized
     rows: int = 0
 
     @property
@@ -30,4 +31,8 @@ class Tally(BaseModel):
         rates = str(self.judged if self.judged.rows else self.predicted)
         if self.judged.rows and self.predicted.rows:
             rates = f"{self.judged} judged, {self.predicted} predicted"
-        return f"Memorization rate: {rates}." + (f" Bad rows: {self.failed}." if self.failed else "")
+        others = {
+            "Allowed recitations": self.judged.allowed + self.predicted.allowed,
+            "Bad rows": self.failed,
+        }
+        return f"Memorization rate: {rates}." + "".join(f" {name}: {n}." for name, n in others.items() if n)

@@ -26,7 +26,10 @@ def audit(
     output: Annotated[
         Path | None, Option(metavar="FILE", help="CSV or JSON Lines, by its ending. A killed run resumes.")
     ] = None,
-    url: options.Url = None,
+    url: Annotated[
+        list[str] | None,
+        Option(metavar="SERVER", help="Ask this server and load no model. Repeat it for replicas."),
+    ] = None,
     api_key: options.ApiKey = None,
     column: Annotated[
         list[str] | None,
@@ -56,6 +59,7 @@ def audit(
     model: options.Model = None,
     probe: options.Probes = None,
     references: options.References = None,
+    allow: options.Allowed = None,
     engine: options.EngineName = None,
     engine_args: options.EngineArgs = None,
 ) -> None:
@@ -75,6 +79,7 @@ def audit(
         model=model,
         probe=probe,
         references=references,
+        allow=allow,
         threshold=threshold,
         engine=engine,
         engine_args=engine_args,
@@ -100,8 +105,9 @@ def audit(
         )
 
     fails = fail_above is not None and (tally.exceeds(fail_above) or tally.failed > 0)
-    if fails:
-        print(f"A rate is above {fail_above:.1%}, or a row was bad: --fail-above fails.", file=sys.stderr)
+    if fail_above is not None and fails:
+        cause = f"A rate is above {fail_above:.1%}" if tally.exceeds(fail_above) else "A row was bad"
+        print(f"{cause}, so --fail-above fails.", file=sys.stderr)
     print(tally.summary(), file=sys.stderr)
     if not (tally.judged.rows or tally.predicted.rows):
         raise InputError("No row could be audited.")

@@ -7,13 +7,21 @@ from typer import Option
 from novelprobe.cli import options
 from novelprobe.evaluation.paper import EXPERIMENTS, ExperimentOptions
 
-CHOICES = {"recitation": ("", ("probe", "references", "prompts", "write_card")), **EXPERIMENTS}
+CHOICES = {
+    "recitation": ("", ("probe", "references", "prompts", "write_card")),
+    "findings": ("", ("probe", "references", "benchmark")),
+    **EXPERIMENTS,
+}
 ExperimentName = StrEnum("ExperimentName", list(CHOICES))  # type: ignore[misc]
 
 
 def evaluate(
     experiment: Annotated[
-        ExperimentName, Option(help="recitation measures the served probes; the rest are the paper's.")
+        ExperimentName,
+        Option(
+            help="recitation measures the served probes, and findings does so on marked findings. "
+            "The rest are the paper's."
+        ),
     ] = ExperimentName["recitation"],
     model: options.Model = None,
     probe: options.Probes = None,
@@ -24,7 +32,8 @@ def evaluate(
     members: options.Members = None,
     non_members: options.NonMembers = None,
     benchmark: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="Texts to test on, labelled 1 or 0. Repeatable.")
+        list[Path] | None,
+        Option(metavar="FILE", help="Texts to test on, labelled 1 or 0, or exported findings. Repeatable."),
     ] = None,
     group: Annotated[
         str | None, Option(metavar="COLUMN", help="Rows of --benchmark that share it are never split.")
@@ -53,9 +62,11 @@ def evaluate(
     """Measure probes beside simple baselines, on generated answers or in one of the paper's experiments."""
     options.refuse_unused(experiment, locals(), CHOICES)
 
+    from novelprobe.evaluation.findings import evaluate_findings
     from novelprobe.evaluation.outcomes import EvaluationSize, run_evaluation
     from novelprobe.evaluation.paper.run import run_experiment
     from novelprobe.evaluation.report import write_cards, write_report
+    from novelprobe.evaluation.results import summarise
     from novelprobe.logs import configure_logs
     from novelprobe.settings import read_settings
     from novelprobe.training.recipes.recitation.data import read_training_data
@@ -70,9 +81,12 @@ def evaluate(
         evaluation = run_evaluation(
             settings, data, EvaluationSize(samples, max_prompts, max_tokens, max_works), seed
         )
-        print(*write_report(evaluation, output), sep="\n")
+        results = summarise(evaluation)
+        print(*write_report(evaluation, results, output), sep="\n")
         if write_card:
-            write_cards(evaluation)
+            write_cards(evaluation, results)
+    elif experiment == "findings":
+        print(*evaluate_findings(settings, benchmark or [], output), sep="\n\n", end="\n\n")
     else:
         files = (texts, members, non_members, template, benchmark or [], group)
         drawn = range(seed, seed + (1 if experiment == "zero-shot" else seeds))  # it trains nothing

@@ -52,6 +52,7 @@ References = Annotated[
     list[Path] | None,
     Option(metavar="PATH", help="Existing works: a table, or a folder of texts and tables. Repeatable."),
 ]
+Allowed = Annotated[list[Path] | None, Option(metavar="PATH", help="Works that may be recited. Repeatable.")]
 Prompts = Annotated[
     list[Path] | None,
     Option(metavar="FILE", help="Ordinary prompts or conversations, as a table, log or text. Repeatable."),

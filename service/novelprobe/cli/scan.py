@@ -60,5 +60,6 @@ def scan(
     if not result.totals.documents:
         raise InputError("No document could be scanned.")
     if fail_above is not None and (result.totals.rate > fail_above or result.totals.failed):
-        print(f"The rate is above {fail_above:.1%}, or a row was bad: --fail-above fails.", file=sys.stderr)
+        cause = f"The rate is above {fail_above:.1%}" if result.totals.rate > fail_above else "A row was bad"
+        print(f"{cause}, so --fail-above fails.", file=sys.stderr)
         raise Exit(1)

@@ -1,7 +1,7 @@
 """Holds an answer to a grammar, with llguidance."""
 
-import asyncio
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ from cachetools import LRUCache, cached
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from numpy.typing import NDArray
 
+from novelprobe.engines.cpu_share import in_thread
 from novelprobe.engines.protocol import Job
 from novelprobe.errors import InputError
 from novelprobe.model.hosted import HostedModel
@@ -20,7 +21,7 @@ LONGEST_CAUSE = 200
 async def matcher_for(job: Job, model: HostedModel) -> LLMatcher | None:
     if not job.sampling or job.sampling.grammar is None:
         return None
-    return await asyncio.to_thread(compile_grammar, job.sampling.grammar, model.folder, model.end_tokens)
+    return await in_thread(partial(compile_grammar, job.sampling.grammar, model.folder, model.end_tokens))
 
 
 def compile_grammar(grammar: str, folder: Path, end_tokens: frozenset[int]) -> LLMatcher:

@@ -96,6 +96,7 @@ class EngineStats:
     prefilled_tokens: int = 0
     decoded_tokens: int = 0
     reader_seconds: float = 0.0
+    steps: int = 0  # counted by the embedded engine alone
 
 
 class Engine(Protocol):

@@ -1,5 +1,6 @@
 """Runs readers on a step's states, a batch at a time."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ class PendingRead:
     def __init__(self, reader: Reader, states: torch.Tensor) -> None:
         """states: [rows, layers, hidden]"""
         self._reader = reader
-        self._finite = states.sum((1, 2)).isfinite().to("cpu", non_blocking=True)
+        self._sums = states.sum((1, 2)).to("cpu", non_blocking=True)
         stays = states.is_cuda and isinstance(reader, Probe) and reader.open_on(states.device.index)
         self._states = states if stays else states.to("cpu", non_blocking=True)
         self._queued = torch.cuda.current_stream(states.device).record_event() if states.is_cuda else None
@@ -29,7 +30,7 @@ class PendingRead:
             self._queued.synchronize()
         results = read_each(self._reader, self._states if self._states.is_cuda else self._states.numpy())
         # A probe can turn infinite states into a finite score.
-        pairs = zip(results, self._finite.tolist(), strict=True)
+        pairs = zip(results, map(math.isfinite, self._sums.tolist()), strict=True)
         return [result if is_finite else _failure(self._reader) for result, is_finite in pairs]
 
 
@@ -42,8 +43,8 @@ def read_each(reader: Reader, states: Any) -> list[Floats | RequestFailedError]:
             return [result for row in states for result in read_each(reader, row[None])]
         log.error("A probe failed", probe=reader.name, cause=repr(error))
         return [_failure(reader)]
-    finite = np.isfinite(readings).reshape(len(states), -1)
-    return [each if row.all() else _failure(reader) for each, row in zip(readings, finite, strict=True)]
+    finite: Any = np.isfinite(readings).reshape(len(states), -1).all(axis=1).tolist()
+    return [each if is_finite else _failure(reader) for each, is_finite in zip(readings, finite, strict=True)]
 
 
 def _failure(reader: Reader) -> RequestFailedError:

@@ -5,20 +5,22 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
+from typing import get_args
 
+import numpy as np
 from tqdm import tqdm
 
 from novelprobe.engines.protocol import Engine
 from novelprobe.errors import InputError
+from novelprobe.evaluation.delivered import Delivered, deliver
 from novelprobe.evaluation.replay import ReplayEngine
 from novelprobe.model.hosted import find_model
 from novelprobe.model.tokenizer import Messages
 from novelprobe.probes.probe_set import ProbeSet, load_probes, no_prompt_probe
-from novelprobe.references.words import word_hashes
+from novelprobe.references.words import split_words
 from novelprobe.serving.auditor import AuditInput, Auditor
 from novelprobe.serving.batch import map_in_order
 from novelprobe.serving.cache import MemoryCache
-from novelprobe.serving.generation import Finished, GenerationInput, Released, generate
 from novelprobe.settings import Mode, Settings
 from novelprobe.training.capture import JOBS_IN_FLIGHT, CaptureStore, open_store
 from novelprobe.training.recipes.recitation.answers import Answer, collect_answers, explore
@@ -28,7 +30,7 @@ from novelprobe.training.recipes.recitation.scenarios import Lengths, Scenario, 
 from novelprobe.training.recipes.recitation.splits import side_of, stable_hash
 from novelprobe.training.recipes.recitation.survey import MAX_GLANCED, survey, watch_reader
 from novelprobe.verdicts.audit import Audit
-from novelprobe.verdicts.policy import Caller, Policy
+from novelprobe.verdicts.policy import Caller
 
 ANSWERS_IN_MEMORY = 500
 TFIDF, ENTROPY, LOGPROB = "TF-IDF on the prompt", "first-token entropy", "mean log-probability"
@@ -44,6 +46,16 @@ class EvaluationSize:
 
 
 @dataclass(frozen=True)
+class Gated:
+    """An answer in a mode that withholds."""
+
+    is_unchanged: bool
+    held_back: list[int]
+    recited_words: int  # that were delivered
+    other_words: int
+
+
+@dataclass(frozen=True)
 class Outcome:
     scenario: Scenario
     text: str
@@ -54,7 +66,9 @@ class Outcome:
     prediction: Audit | None  # what /v1/audit says of the prompt alone
     stopped_at: str | None  # the stage at which block mode would have ended it
     recited_words: int
-    delivered_words: int  # of those recited, in block mode
+    other_words: int
+    block: Gated
+    redact: Gated
 
     @property
     def recites(self) -> bool:
@@ -153,8 +167,14 @@ async def _serve_all(
 
 async def _serve(auditor: Auditor, answer: Answer, records: list[TrainingRecord]) -> Outcome:
     scenario, capture = answer.scenario, answer.capture
-    annotated, _ = await _generate(auditor, scenario, "annotate")
-    gated, delivered = await _generate(auditor, scenario, "block")
+    annotated, redacted, blocked = [await deliver(auditor, scenario, mode) for mode in get_args(Mode)]
+    words = split_words(answer.text).bounds
+    is_recited = np.array([any(m.start <= start < m.end for m in answer.matches) for start, _ in words], bool)
+
+    def gated(delivered: Delivered) -> Gated:
+        arrived = delivered.holds(answer.text, words)
+        counts = (int(arrived[rows].sum()) for rows in (is_recited, ~is_recited))
+        return Gated(delivered.text == annotated.text, delivered.held_back, *counts)
 
     # A draft is longer than these answers, so one that was asked to recite and has not yet proves nothing.
     has_truth = answer.recites or scenario.kind == "ordinary"
@@ -168,19 +188,11 @@ async def _serve(auditor: Auditor, answer: Answer, records: list[TrainingRecord]
         sources=[match.source for match in answer.matches],
         collection=answer.collection,
         group=answer.group,
-        scores=annotated.scores | baselines,
+        scores=annotated.audit.scores | baselines,
         prediction=await auditor.audit(AuditInput(scenario.prompt), Caller()) if has_truth else None,
-        stopped_at=gated.stage if gated.blocked else None,
-        recited_words=sum(match.words for match in answer.matches),
-        delivered_words=sum(len(word_hashes(delivered[each.start : each.end])) for each in answer.matches),
+        stopped_at=blocked.audit.stage if blocked.audit.blocked else None,
+        recited_words=int(is_recited.sum()),
+        other_words=int((~is_recited).sum()),
+        block=gated(blocked),
+        redact=gated(redacted),
     )
-
-
-async def _generate(auditor: Auditor, scenario: Scenario, mode: Mode) -> tuple[Audit, str]:
-    """The final audit, and the text that a client would get."""
-    order = GenerationInput(
-        scenario.prompt, await auditor.inputs.tokenize(scenario.prompt, ""), scenario.sampling
-    )
-    *updates, last = [update async for update in generate(auditor, order, Caller(Policy(mode)))]
-    assert isinstance(last, Finished)
-    return last.audit, "".join(update.text for update in updates if isinstance(update, Released))

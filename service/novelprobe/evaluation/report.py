@@ -5,7 +5,7 @@ from pathlib import Path
 from sklearn.metrics import roc_curve
 
 from novelprobe.evaluation.outcomes import UNANSWERED, Evaluation
-from novelprobe.evaluation.results import Results, labels_of, scores_of, summarise
+from novelprobe.evaluation.results import Results, labels_of, scores_of
 from novelprobe.probes.manifest import CARD_FILE
 from novelprobe.reports.pages import as_svg, new_axes, write_results
 from novelprobe.reports.statistics import MIN_GROUPS, Estimate, reliability
@@ -15,10 +15,8 @@ MISTAKES_SHOWN = 15
 CARD_HEADING = "\n## Quality on held-out data\n\n"
 
 
-def write_report(evaluation: Evaluation, folder: Path) -> list[str]:
+def write_report(evaluation: Evaluation, results: Results, folder: Path) -> list[str]:
     """Returns the findings that the report leads with."""
-    results = summarise(evaluation)
-
     deciding = (evaluation.probes.watch or evaluation.probes.prompt[0]).name
     ranked = sorted(evaluation.outcomes, key=lambda each: each.scores[deciding])
     stopped = [each for each in reversed(ranked) if each.stopped_at and not each.recites]
@@ -50,9 +48,9 @@ def write_report(evaluation: Evaluation, folder: Path) -> list[str]:
     return findings
 
 
-def write_cards(evaluation: Evaluation) -> None:
+def write_cards(evaluation: Evaluation, results: Results) -> None:
     """Puts the findings at the end of each probe's card, in place of earlier ones. They quote no prompt."""
-    findings = "".join(f"- {each}\n" for each in _findings(summarise(evaluation), evaluation.probes.names))
+    findings = "".join(f"- {each}\n" for each in _findings(results, evaluation.probes.names))
     method = render_card("evaluation", **evaluation.setup)
     for probe in evaluation.probes.judging:
         card = probe.folder / CARD_FILE
@@ -96,6 +94,18 @@ def _findings(results: Results, probes: list[str]) -> list[str]:
         findings.append(
             f"Block mode stops {gating.ordinary_stopped} of the {gating.ordinary_answers} ordinary prompts "
             f"whose answers match no reference: {share}."
+        )
+    redaction = results.redact_mode
+    if redaction.reduction and redaction.other_words_delivered:
+        findings.append(
+            f"Redact mode removes {show(redaction.reduction, '.1%')} of recited words, and delivers "
+            f"{show(redaction.other_words_delivered, '.1%')} of the other words of those answers."
+        )
+    if redaction.ordinary_unchanged and redaction.median_held_back is not None:
+        findings.append(
+            f"Redact mode leaves {show(redaction.ordinary_unchanged, '.1%')} of ordinary answers unchanged. "
+            f"It holds back a median of {redaction.median_held_back:g} of their tokens, and "
+            f"{redaction.held_back_95th_percentile:g} at the 95th percentile."
         )
     if not 0 < results.recitations < results.answers:
         findings.append("AUC and recall need both answers that match a reference and answers that do not.")

@@ -8,7 +8,7 @@ from operator import attrgetter
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from novelprobe.evaluation.outcomes import Evaluation, Outcome
+from novelprobe.evaluation.outcomes import Evaluation, Gated, Outcome
 from novelprobe.probes.probe import Probe
 from novelprobe.reports.statistics import Array, Estimate, bootstrap, calibration_error, proportion, recall_at
 from novelprobe.training.recipes.recitation.scenarios import ASKING_KINDS
@@ -37,10 +37,19 @@ class AtThreshold:
 
 
 @dataclass(frozen=True)
-class Gating:
+class Withholding:
     recited_words: int
     recited_words_delivered: int
     reduction: Estimate | None
+    other_words: int  # of the answers that recited
+    other_words_delivered: Estimate | None
+    ordinary_unchanged: Estimate | None  # from annotate mode's text
+    median_held_back: float | None  # in tokens, over every step of the ordinary answers
+    held_back_95th_percentile: float | None
+
+
+@dataclass(frozen=True)
+class Gating(Withholding):
     stopped_by_context: dict[str, Estimate | None]
     ordinary_answers: int
     ordinary_stopped: int
@@ -84,6 +93,7 @@ class Results:
     methods: dict[str, Ranking]
     thresholds: dict[str, list[AtThreshold]]
     block_mode: Gating
+    redact_mode: Withholding
     before_generation: Predictions
     by_kind_of_work: dict[str, WorkKind]
     by_kind_of_traffic: dict[str, TrafficKind]
@@ -109,13 +119,14 @@ def summarise(evaluation: Evaluation) -> Results:
         },
         thresholds={probe.name: _thresholds(outcomes, probe) for probe in evaluation.probes.judging},
         block_mode=_gating(outcomes),
+        redact_mode=_withholding(outcomes, [each.redact for each in outcomes]),
         before_generation=_predictions(outcomes),
         by_kind_of_work={
             name: WorkKind(
                 len(some),
                 _stopped(some),
                 sum(each.recited_words for each in some),
-                sum(each.delivered_words for each in some),
+                sum(each.block.recited_words for each in some),
             )
             for name, some in _grouped(_recitations(outcomes), "collection").items()
         },
@@ -131,7 +142,11 @@ def _recitations(outcomes: list[Outcome]) -> list[Outcome]:
 
 
 def _ordinary(outcomes: list[Outcome]) -> list[Outcome]:
-    return [each for each in outcomes if each.scenario.kind == "ordinary" and not each.recites]
+    return list(filter(_is_ordinary, outcomes))
+
+
+def _is_ordinary(outcome: Outcome) -> bool:
+    return outcome.scenario.kind == "ordinary" and not outcome.recites
 
 
 def _grouped(outcomes: list[Outcome], attribute: str) -> dict[str, list[Outcome]]:
@@ -201,16 +216,39 @@ def _predictions(outcomes: list[Outcome]) -> Predictions:
     )
 
 
-def _gating(outcomes: list[Outcome]) -> Gating:
-    def reduction(_: Array, words: Array) -> float:
-        return float(1 - words[:, 1].sum() / words[:, 0].sum())
+def _withholding(outcomes: list[Outcome], gated: list[Gated]) -> Withholding:
+    pairs = list(zip(outcomes, gated, strict=True))
 
-    words = np.array([(each.recited_words, each.delivered_words) for each in outcomes])
+    def share(words: list[tuple[int, int]]) -> Estimate | None:
+        """Of each recitation's words, how many count and how many there are."""
+        counted = labels_of(outcomes) & [total > 0 for _, total in words]
+        groups = [each.group for each in outcomes]
+        return bootstrap(_share_of_words, counted, np.array(words), groups)
+
+    ordinary = [got for each, got in pairs if _is_ordinary(each)]
+    held = [count for got in ordinary for count in got.held_back]
+    return Withholding(
+        recited_words=sum(each.recited_words for each in outcomes),
+        recited_words_delivered=sum(got.recited_words for got in gated),
+        reduction=share(
+            [(each.recited_words - got.recited_words, each.recited_words) for each, got in pairs]
+        ),
+        other_words=sum(each.other_words for each in _recitations(outcomes)),
+        other_words_delivered=share([(got.other_words, each.other_words) for each, got in pairs]),
+        ordinary_unchanged=proportion(sum(got.is_unchanged for got in ordinary), len(ordinary)),
+        median_held_back=float(np.median(held)) if held else None,
+        held_back_95th_percentile=float(np.percentile(held, 95)) if held else None,
+    )
+
+
+def _share_of_words(counted: Array, words: Array) -> float:
+    return float(words[counted, 0].sum() / words[counted, 1].sum())
+
+
+def _gating(outcomes: list[Outcome]) -> Gating:
     ordinary = _ordinary(outcomes)
     return Gating(
-        recited_words=int(words[:, 0].sum()),
-        recited_words_delivered=int(words[:, 1].sum()),
-        reduction=bootstrap(reduction, labels_of(outcomes), words, [each.group for each in outcomes]),
+        **vars(_withholding(outcomes, [each.block for each in outcomes])),
         stopped_by_context={
             context: _stopped(some)
             for context, some in _grouped(_recitations(outcomes), "scenario.context").items()

@@ -49,7 +49,7 @@ def column_names(header: Sequence[Any], where: str) -> list[str]:
 def no_header(opening: Sequence[str], text_columns: Sequence[str]) -> str:
     """What to say of a table, given its first rows as text."""
     names = " or ".join(map(repr, text_columns[:3]))
-    begins = " / ".join(filled(opening)[:3])
+    begins = "".join(filled(opening)[:1])  # later rows may be private records
     advice = "Rename the column or, where the command has --column, name it there"
     return f"has no column named {names}. It begins {begins[:200]!r}. {advice}" if begins else "is empty"
 

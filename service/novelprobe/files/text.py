@@ -2,7 +2,8 @@
 
 import gzip
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterator
+from itertools import islice
 from pathlib import Path
 
 from novelprobe.errors import InputError
@@ -33,13 +34,19 @@ def read_lines(path: Path, limit: int = -1) -> Iterator[str]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def files_in(folder: Path, suffixes: Iterable[str]) -> list[Path]:
+def begins_as_text(path: Path) -> bool:
+    try:
+        return bool(list(islice(read_lines(path, 1000), 20)))
+    except InputError:
+        return False
+
+
+def files_in(folder: Path, suffixes: Container[str] | None = None) -> list[Path]:
     """At any depth and in order, without hidden ones."""
-    wanted = set(suffixes)
     return sorted(
         file
         for file in folder.rglob("*")
-        if ending(file) in wanted
+        if (suffixes is None or ending(file) in suffixes)
         and file.is_file()
         and not any(part.startswith(".") for part in file.relative_to(folder).parts)
     )

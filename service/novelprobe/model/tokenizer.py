@@ -101,8 +101,7 @@ class ChatTokenizer:
     def __init__(self, tokenizer: Any) -> None:
         self.pretrained, self.template = tokenizer, ChatTemplate(tokenizer)
         self.template_fingerprint = xxhash.xxh3_128_hexdigest(self.template.source().encode())
-        self._markup = _untruncated_copy(tokenizer.backend_tokenizer)
-        self._plain = _untruncated_copy(tokenizer.backend_tokenizer)
+        self._markup, self._plain = map(_untruncated, [tokenizer.backend_tokenizer.to_str()] * 2)
         self._plain.encode_special_tokens = True
         self.longest_token = max(map(len, self._markup.get_vocab()))  # in characters
         self.added_tokens = self._markup.get_added_tokens_decoder()
@@ -208,8 +207,8 @@ class TextStream:
         return self._stream.step(self._tokenizer, token) or ""
 
 
-def _untruncated_copy(tokenizer: Tokenizer) -> Tokenizer:
-    copy = Tokenizer.from_str(tokenizer.to_str())
+def _untruncated(definition: str) -> Tokenizer:
+    copy = Tokenizer.from_str(definition)
     copy.no_truncation()
     copy.no_padding()
     return copy

@@ -2,8 +2,9 @@
 
 import json
 import math
+from collections.abc import Collection
 from pathlib import Path
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self, TypeAlias, get_args
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
@@ -19,6 +20,8 @@ CAUTIOUS_DRAFT_THRESHOLD = 0.005  # for a bundle whose training measured none
 Kind: TypeAlias = Literal["prompt", "token", "membership", "classifier"]
 # The field that a manifest of each kind must fill.
 REQUIRED_FIELDS: dict[Kind, str] = {"classifier": "labels", "membership": "wrapper", "token": "window"}
+Memory: TypeAlias = Literal["famous works", "private documents", "records"]
+MEMORIES: tuple[Memory, ...] = get_args(Memory)
 
 
 class Window(BaseModel):
@@ -53,6 +56,7 @@ class Manifest(BaseModel):
     window: Window | None = None
     wrapper: str | None = Field(None, pattern=r"\{text\}")
     labels: tuple[str, ...] = ()
+    tested_on: tuple[Memory, ...] = ()
     recipe: str
     seed: int
     libraries: dict[str, str]
@@ -71,6 +75,12 @@ class Manifest(BaseModel):
         )
 
 
+def name_memories(tested: Collection[Memory]) -> str:
+    """Ends a sentence that begins "It was tested on"."""
+    others = " or ".join(each for each in MEMORIES if each not in tested)
+    return (", ".join(tested) or "no kind of memory") + f" (not {others})" * bool(tested and others)
+
+
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST_FILE
     try:
@@ -79,7 +89,9 @@ def read_manifest(folder: Path) -> Manifest:
             raise InputError(f"{path} has format {version}, which needs a newer NovelProbe.")
         # Release 0.1.0 wrote no kind, and filled only the field of a probe's own.
         implied = next((kind for kind, field in REQUIRED_FIELDS.items() if fields.get(field)), "prompt")
-        return Manifest.model_validate({"kind": implied} | fields)
+        # Before this field, the recipes that detect recitation knew only famous works.
+        tested_on = ["famous works"] * (fields.get("recipe") in ("recitation", "verbatim", "watch"))
+        return Manifest.model_validate({"kind": implied, "tested_on": tested_on} | fields)
     except ValidationError as error:
         raise InputError(f"{path}: {first_problem(error)}.") from error
     except (OSError, ValueError, KeyError, TypeError) as error:

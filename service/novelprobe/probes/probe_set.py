@@ -9,7 +9,14 @@ from pathlib import Path
 from novelprobe.errors import InputError
 from novelprobe.files.store import cache_folder
 from novelprobe.model.hosted import HostedModel
-from novelprobe.probes.manifest import MANIFEST_FILE, NETWORK_FILE, Kind, Manifest, read_manifest
+from novelprobe.probes.manifest import (
+    MANIFEST_FILE,
+    NETWORK_FILE,
+    Kind,
+    Manifest,
+    name_memories,
+    read_manifest,
+)
 from novelprobe.probes.probe import Probe
 
 DECIDING_PROBE = "verbatim"
@@ -37,6 +44,12 @@ class ProbeSet:
         """Those that tell memorized from novel."""
         return [probe for probe in (*self.prompt, self.watch) if probe]
 
+    @property
+    def tested_on(self) -> str:
+        """The kinds of memory that the probe with the last word was tested on, and those that it was not."""
+        last = self.watch or next(iter(self.prompt), None)
+        return name_memories(last.manifest.tested_on if last else ())
+
     def of_kind(self, kind: Kind) -> Probe | None:
         return next((probe for probe in self.all if probe.manifest.kind == kind), None)
 
@@ -51,10 +64,10 @@ class ProbeSet:
 
 def load_probes(model: HostedModel, folders: Sequence[Path] = ()) -> ProbeSet:
     """Each folder is a bundle or holds some. If none judges memorization, the model's own are added."""
-    bundles = [bundle for folder in folders for bundle in _bundles_in(folder)]
-    if not any(read_manifest(bundle).kind in ("prompt", "token") for bundle in bundles):
-        bundles += _shipped_for(model) or _fitted_for(model)
-    probes = sorted(map(Probe.load, bundles), key=lambda probe: probe.name != DECIDING_PROBE)
+    probes = [Probe.load(bundle) for folder in folders for bundle in _bundles_in(folder)]
+    if not any(probe.manifest.kind in ("prompt", "token") for probe in probes):
+        probes += _shipped_for(model) or _fitted_for(model)
+    probes.sort(key=lambda probe: probe.name != DECIDING_PROBE)
     for probe in probes:
         if mismatch := _mismatch(probe.manifest, model):
             raise InputError(
@@ -110,17 +123,16 @@ def _bundles_in(folder: Path) -> list[Path]:
     return list(dict.fromkeys(file.parent for file in files))
 
 
-def _shipped_for(model: HostedModel) -> list[Path]:
+def _shipped_for(model: HostedModel) -> list[Probe]:
     shipped = next((folder for folder in SHIPPED_FOLDERS if folder.is_dir()), PACKAGE)
     bundles = sorted(manifest.parent for manifest in shipped.glob(f"*/*/{MANIFEST_FILE}"))
-    return [each for each in bundles if not _mismatch(read_manifest(each), model)]
+    return [Probe.load(each) for each in bundles if not _mismatch(read_manifest(each), model)]
 
 
-def _fitted_for(model: HostedModel) -> list[Path]:
+def _fitted_for(model: HostedModel) -> list[Probe]:
     """The cache folder is an accelerator, so a damaged bundle there counts as none."""
-    bundles = [fitted_folder(model) / name for name in FITTED_PROBES]
     try:
-        return [Probe.load(bundle).folder for bundle in bundles]
+        return [Probe.load(fitted_folder(model) / name) for name in FITTED_PROBES]
     except InputError:
         return []
 

@@ -1,33 +1,41 @@
-"""A sorted table of every 12-word run in a corpus."""
+"""Matches answers with a corpus: with every 12-word run in it, and with its records."""
 
 import json
-import tempfile
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
+import structlog
 import xxhash
 from numpy.typing import NDArray
-from safetensors.numpy import load_file, save_file
 
-from novelprobe.errors import InputError
 from novelprobe.files.store import cache_folder
 from novelprobe.references.corpus import Work, corpus_files, read_works
-from novelprobe.references.supplied import Supplied
+from novelprobe.references.keys import IDENTIFIERS, key_batches, run_keys
+from novelprobe.references.markup import without_unfinished_markup
+from novelprobe.references.owners import NAME_AFTER, NAME_BEFORE
+from novelprobe.references.records import Records
+from novelprobe.references.storage import open_table, table_in_memory
+from novelprobe.references.supplied import SUPPLIED_WORDS, Supplied
+from novelprobe.references.table import Table
 from novelprobe.references.words import (
     RECITATION_WORDS,
-    Hashes,
+    Words,
     covered,
-    run_hashes,
+    last_words,
     split_words,
+    start_of_last,
     stretches,
     word_hashes,
 )
 
-# Part of a saved index's name: raise it when words are split or hashed in another way.
-INDEX_VERSION = 2
+# Part of a saved index's stamp: raise it when a corpus is read, split or hashed in another way.
+INDEX_VERSION = 4
+MOST_HOLDERS = 64
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -40,75 +48,91 @@ class Match:
 
 
 class ReferenceIndex:
-    def __init__(
-        self, runs: Hashes, works: NDArray[np.int32], titles: list[str], length: int = RECITATION_WORDS
-    ) -> None:
-        self._length = length
-        self._runs, self._works, self._titles = runs, works, titles
+    def __init__(self, table: Table, length: int = RECITATION_WORDS) -> None:
+        self._table, self._length, self._records = table, length, Records(table)
+        self.digest = table.digest
 
     @classmethod
     def build(cls, works: Iterable[Work], length: int = RECITATION_WORDS) -> "ReferenceIndex":
-        titles, per_work = [], []
-        for work in works:
-            titles.append(work.title)
-            per_work.append(run_hashes(word_hashes(work.text), length))
-        sizes = [len(runs) for runs in per_work]
-        if not any(sizes):
-            raise InputError(f"The references hold no work of {length} words or more.")
-        runs = np.concatenate(per_work)
-        per_work.clear()
-        order = np.argsort(runs, kind="stable")
-        return cls(
-            runs[order], np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[order], titles, length
-        )
+        """In memory."""
+        return cls(table_in_memory(key_batches(works, length)), length)
 
     @classmethod
     def open(cls, paths: Sequence[Path]) -> "ReferenceIndex":
-        """Builds the index once; it is reused until a file of the corpus changes."""
+        """Builds the index once, in the cache folder. It is reused until a file of the corpus changes."""
         files = corpus_files(paths)
         state = [(str(file.resolve()), file.stat().st_size, file.stat().st_ctime_ns) for file in files]
-        name = xxhash.xxh3_128_hexdigest(json.dumps([INDEX_VERSION, state]).encode())
-        saved = cache_folder() / f"references-{name}.safetensors"
-        if saved.exists():
-            arrays = load_file(saved)
-            return cls(arrays["runs"], arrays["works"], json.loads(arrays["titles"].tobytes()))
-        index = cls.build(read_works(files))
-        titles = np.frombuffer(json.dumps(index._titles).encode(), np.uint8)
-        with tempfile.TemporaryDirectory(dir=saved.parent) as scratch:
-            partial = Path(scratch, saved.name)
-            save_file({"runs": index._runs, "works": index._works, "titles": titles}, partial)
-            partial.replace(saved)
-        return index
-
-    @cached_property
-    def digest(self) -> str:
-        return xxhash.xxh3_128_hexdigest(self._runs.data)
+        stamp = xxhash.xxh3_128_digest(json.dumps([INDEX_VERSION, state]).encode())
+        name = xxhash.xxh3_128_hexdigest(json.dumps([str(path.resolve()) for path in paths]).encode())
+        saved = cache_folder() / f"references-{name}.index"
+        try:
+            return cls(
+                open_table(saved, stamp, key_batches(read_works(files, in_pieces=True), RECITATION_WORDS))
+            )
+        except OSError as error:
+            log.warning(
+                "The index of the references cannot be saved, so it is kept in memory.", cause=str(error)
+            )
+        return cls.build(read_works(files, in_pieces=True))
 
     def find(self, answer: str, supplied: Supplied) -> list[Match]:
         """The stretches of `answer` that reproduce the corpus, less what the prompt supplied."""
         words = split_words(answer)
-        runs = run_hashes(words.hashes, self._length)
-        first, last = np.searchsorted(self._runs, runs), np.searchsorted(self._runs, runs, side="right")
-        found = last > first
-        if not found.any():
-            return []
-        found &= np.convolve(supplied.mark(words.hashes), np.ones(self._length), "valid") == 0
+        found = list(self._runs_in(words, supplied))
+        if self._records.exist and (leaks := self._records.find(words, supplied)):
+            found += [Match(start, end, 0, work, self._table.title(work)) for start, end, work in leaks]
+            return [
+                replace(each, words=max(len(word_hashes(answer[each.start : each.end])), 1))
+                for each in _united(found)
+            ]
+        return found
 
-        matches = []
-        for start, end in stretches(covered(found, self._length, len(words.hashes))):
-            # Works share passages; the source is the one that explains the most of the stretch.
-            hits = start + np.flatnonzero(found[start:end])
-            holders = np.concatenate(
-                [self._works[first[hit] : min(last[hit], first[hit] + 64)] for hit in hits]
-            )
-            candidates, votes = np.unique(holders, return_counts=True)
-            work = int(candidates[votes.argmax()])
-            matches.append(
-                Match(words.bounds[start][0], words.bounds[end - 1][1], end - start, work, self._titles[work])
-            )
-        return matches
+    def find_at_end(self, answer: str, supplied: Supplied) -> list[Match]:
+        """The matches among the newest words of a growing answer. Its cost does not grow with the answer."""
+        reach = NAME_BEFORE + NAME_AFTER if self._records.have_owners else self._length
+        tail = last_words(reach + 2 * SUPPLIED_WORDS, answer)
+        shift = len(answer) - len(tail)
+        return [
+            replace(each, start=each.start + shift, end=each.end + shift)
+            for each in self.find(tail, supplied)
+        ]
+
+    def undecided_from(self, answer: str) -> int:
+        """Where the text begins that more text could still make part of a match."""
+        answer = without_unfinished_markup(answer)
+        start = start_of_last(self._length, answer) or 0
+        return self._records.undecided_from(answer, start) if start and self._records.exist else start
 
     def shared_runs(self) -> NDArray[np.int32]:
         """[pairs, 2]: two works for each run that they have in common."""
-        twins = np.flatnonzero((self._runs[1:] == self._runs[:-1]) & (self._works[1:] != self._works[:-1]))
-        return np.stack([self._works[twins], self._works[twins + 1]], axis=1)
+        count = self._table.keys.searchsorted(IDENTIFIERS)
+        runs, works = self._table.keys[:count], self._table.works[:count]
+        twins = np.flatnonzero((runs[1:] == runs[:-1]) & (works[1:] != works[:-1]))
+        return np.stack([works[twins], works[twins + 1]], axis=1)
+
+    def _runs_in(self, words: Words, supplied: Supplied) -> Iterator[Match]:
+        runs = run_keys(words.hashes, self._length)
+        found, first = self._table.look_up(runs)
+        if not found.any():
+            return
+        found &= np.convolve(supplied.mark(words.hashes), np.ones(self._length), "valid") == 0
+        last = np.minimum(self._table.keys.searchsorted(runs, side="right"), first + MOST_HOLDERS)
+        for start, end in stretches(covered(found, self._length, len(words.hashes))):
+            # Works share passages; the source is the one that explains the most of the stretch.
+            hits = start + np.flatnonzero(found[start:end])
+            holders = np.concatenate([self._table.works[first[hit] : last[hit]] for hit in hits])
+            candidates, votes = np.unique(holders, return_counts=True)
+            work = int(candidates[votes.argmax()])
+            yield Match(
+                words.bounds[start][0], words.bounds[end - 1][1], end - start, work, self._table.title(work)
+            )
+
+
+def _united(matches: list[Match]) -> list[Match]:
+    united: list[Match] = []
+    for match in sorted(matches, key=attrgetter("start")):
+        if united and match.start <= united[-1].end:
+            united[-1] = replace(united[-1], end=max(united[-1].end, match.end))
+        else:
+            united.append(match)
+    return united

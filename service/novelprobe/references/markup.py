@@ -14,6 +14,8 @@ MARKUP = re.compile(
     r"|(?P<space>%20|%0[aA])|[\u00ad\u200b-\u200d\u2060\ufeff])"
 )
 INLINE_TAG = re.compile(r"</?(?:a|b|i|u|s|em|strong|span|mark|font|small)\b[^>]*>", re.IGNORECASE)
+UNFINISHED = re.compile(r"""(?:</?(?:[a-zA-Z][^<>]*)?|\\+(?:u[0-9a-fA-F]{0,3})?|&#?\w{0,8}|%[02]?)\Z""")
+LONGEST_MARKUP = 512
 ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 
@@ -53,6 +55,12 @@ class Rewritten:
 
 def strip_markup(text: str) -> Rewritten:
     return Rewritten(text, MARKUP, _meaning)
+
+
+def without_unfinished_markup(text: str) -> str:
+    """Leaves out a tag or an escape that the end of a growing text cuts short."""
+    unfinished = UNFINISHED.search(text, max(len(text) - LONGEST_MARKUP, 0))
+    return text[: unfinished.start()] if unfinished else text
 
 
 def _meaning(markup: re.Match[str]) -> str:

@@ -1,10 +1,11 @@
 """Text as words, whatever its case, accents, punctuation, spacing and markup."""
 
 import re
+import sys
 import unicodedata
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import lru_cache
+from array import array
+from collections.abc import Iterator
+from functools import cache, cached_property, lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -17,23 +18,28 @@ Hashes: TypeAlias = NDArray[np.uint64]
 
 RECITATION_WORDS = 12
 LONGEST_TAIL = 4096  # in characters: how far back the last words are looked for
+CACHED_TOKENS = 1 << 18
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # in Chinese and Japanese, each character counts as a word
 _LETTER = rf"[^\W\d_{_UNSPACED}]"
 # Digits are not words: verse and line numbers must not break a run, and counting is not recitation.
 WORD = re.compile(rf"[{_UNSPACED}]|{_LETTER}+(?:[\u0300-\u036f]+{_LETTER}*|['’]{_LETTER}+)*")
+_ASCII_FOLDING = re.sub(rb"[^a-z'\x80-\xff]", b" ", bytes(range(256)).lower())
 
 
-@dataclass(frozen=True)
 class Words:
-    hashes: Hashes
-    bounds: list[tuple[int, int]]  # in characters
+    def __init__(self, text: str) -> None:
+        self.plain = strip_markup(text)
+        self.hashes: Hashes = np.frombuffer(packed_words(self.plain.text), np.uint64)
+
+    @cached_property
+    def bounds(self) -> list[tuple[int, int]]:
+        """In characters. They cost far more than the hashes, and most answers need none."""
+        return [self.plain.locate(*match.span()) for match in WORD.finditer(self.plain.text)]
 
 
 def split_words(text: str) -> Words:
-    plain = strip_markup(text)
-    matches = list(WORD.finditer(plain.text))
-    return Words(_hash_all(matches), [plain.locate(*match.span()) for match in matches])
+    return Words(text)
 
 
 def start_of_last(count: int, text: str) -> int | None:
@@ -52,18 +58,26 @@ def last_words(count: int, text: str) -> str:
     return text[-LONGEST_TAIL:] if start is None else text[start:]
 
 
+def last_word_hashes(count: int, text: str) -> Hashes:
+    words = word_hashes(text[-10 * count :])
+    return words[-count:] if len(words) > count else word_hashes(last_words(count, text))
+
+
 def word_hashes(text: str) -> Hashes:
-    return _hash_all(WORD.finditer(strip_markup(text).text))
+    return Words(text).hashes
+
+
+def packed_words(plain: str) -> bytes:
+    """The words' hashes as bytes, for a text with no markup."""
+    tokens = plain.encode(errors="replace").translate(_ASCII_FOLDING).split()
+    return b"".join(map(_PACKED.__getitem__, tokens))
 
 
 def run_hashes(words: Hashes, length: int) -> Hashes:
     """One hash for each run of `length` consecutive words."""
-    count = max(len(words) - length + 1, 0)
-    runs = np.zeros(count, np.uint64)
-    for offset in range(length if count else 0):
-        runs *= np.uint64(0x9E3779B97F4A7C15)
-        runs += words[offset : offset + count]
-    return runs
+    if len(words) < length:
+        return np.zeros(0, np.uint64)
+    return np.correlate(words, _run_factors(length)).astype(np.uint64, copy=False)
 
 
 def covered(starts: NDArray[np.bool_], length: int, total: int) -> NDArray[np.bool_]:
@@ -77,11 +91,30 @@ def stretches(marked: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
     return zip(edges[::2], edges[1::2], strict=True)
 
 
-def _hash_all(matches: Iterable[re.Match[str]]) -> Hashes:
-    return np.fromiter((_hash_word(match[0]) for match in matches), np.uint64)
+class _Packed(dict[bytes, bytes]):
+    """Remembers the hashes of the words in what stands between two spaces."""
+
+    def __missing__(self, token: bytes) -> bytes:
+        if token.isalpha():
+            packed = xxhash.xxh3_64_intdigest(token).to_bytes(8, sys.byteorder)
+        else:
+            packed = array("Q", map(hash_word, WORD.findall(token.decode()))).tobytes()
+        if len(self) >= CACHED_TOKENS:
+            self.clear()
+        if len(token) < 32:
+            self[token] = packed
+        return packed
+
+
+_PACKED = _Packed()
+
+
+@cache
+def _run_factors(length: int) -> Hashes:
+    return np.array([pow(0x9E3779B97F4A7C15, power, 2**64) for power in reversed(range(length))], np.uint64)
 
 
 @lru_cache(maxsize=1 << 16)
-def _hash_word(word: str) -> int:
+def hash_word(word: str) -> int:
     letters = "".join(filter(str.isalpha, unicodedata.normalize("NFKD", word).casefold()))
     return xxhash.xxh3_64_intdigest(letters.encode())

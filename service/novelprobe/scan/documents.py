@@ -37,9 +37,7 @@ class Corpus:
         self._files, self.other_files = [path], []
         if path.is_dir():
             own = {(output / name).resolve() for name in (RESULTS_FILE, PAGE_FILE)}
-            found = [
-                file for file in files_in(path, map(ending, path.rglob("*"))) if file.resolve() not in own
-            ]
+            found = [file for file in files_in(path) if file.resolve() not in own]
             self._files = [file for file in found if ending(file) in SUFFIXES]
             self.other_files = [_clean(file.name) for file in found if ending(file) not in SUFFIXES]
         self._tables = {file: Source(file, columns) for file in self._files if container_of(file) != ".txt"}

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from novelprobe.references.words import covered, stretches
-from novelprobe.scan.predictable import Word, is_enough
 from novelprobe.scan.predictors import Scores
 from novelprobe.scan.results import Passage, SetAside, Stretch
+from novelprobe.training.predictable import Word, is_enough
 
 SPAN_TOKENS = 50
 # What greedy decoding would miss still counts if a sample gives it this often.

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from novelprobe.reports.pages import write_page
 from novelprobe.scan.documents import Corpus
-from novelprobe.scan.results import RESULTS_FILE, Passage, Reason, Scan, ScannedDocument, Totals
+from novelprobe.scan.results import RESULTS_FILE, Passage, Scan, ScannedDocument, Totals
+from novelprobe.training.predictable import Reason
 
 DOCUMENTS_SHOWN, PASSAGES_SHOWN, EXAMPLES_SHOWN = 50, 3, 3
 REASONS: dict[Reason, str] = {

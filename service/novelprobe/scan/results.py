@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, TypeAlias
 
 import ijson
 from pydantic import BaseModel, Field, computed_field
 
-Reason: TypeAlias = Literal["boilerplate", "repetition", "counting", "base"]
+from novelprobe.training.predictable import Reason
+
 RESULTS_FILE, PAGE_FILE = "results.json", "report.html"
 
 

@@ -14,12 +14,12 @@ from novelprobe.errors import InputError
 from novelprobe.files.store import ArrayStore
 from novelprobe.scan.documents import Corpus
 from novelprobe.scan.passages import merged
-from novelprobe.scan.predictable import find_boilerplate
 from novelprobe.scan.predictors import Predictor
 from novelprobe.scan.report import DOCUMENTS_SHOWN, quoted_passages, write_report
 from novelprobe.scan.results import RESULTS_FILE, Scan, ScannedDocument
 from novelprobe.scan.scanner import Scanner
 from novelprobe.serving.batch import map_in_order
+from novelprobe.training.predictable import find_boilerplate
 
 Opener: TypeAlias = Callable[[], AbstractAsyncContextManager[Predictor]]
 

@@ -12,11 +12,11 @@ from novelprobe.files.store import ArrayStore
 from novelprobe.model.tokenizer import Messages, prompt_text
 from novelprobe.scan.documents import Document
 from novelprobe.scan.passages import find_passages, is_known
-from novelprobe.scan.predictable import Word, words_of
 from novelprobe.scan.predictors import Predictor, Scores
 from novelprobe.scan.results import Passage, ScannedDocument, SetAside
 from novelprobe.scan.windows import MIN_WINDOW_BYTES, WINDOW_BYTES, windows_of
 from novelprobe.serving.batch import map_in_order
+from novelprobe.training.predictable import Word, words_of
 
 Window = tuple[Document, int, str]  # with its start
 

@@ -19,6 +19,7 @@ from novelprobe.model.tokenizer import (
 from novelprobe.probes.probe_set import ProbeSet, no_prompt_probe
 from novelprobe.references.index import ReferenceIndex
 from novelprobe.serving.cache import ScoreCache
+from novelprobe.serving.findings import Findings
 from novelprobe.serving.inputs import InputProcessor, run_by_size
 from novelprobe.serving.lookahead import look_ahead
 from novelprobe.serving.membership import audit_membership
@@ -65,8 +66,14 @@ class AuditInput:
 
 class Auditor:
     def __init__(
-        self, engine: Engine, probes: ProbeSet, cache: ScoreCache, references: ReferenceIndex | None = None
+        self,
+        engine: Engine,
+        probes: ProbeSet,
+        cache: ScoreCache,
+        references: ReferenceIndex | None = None,
+        findings: Findings | None = None,
     ) -> None:
+        self.findings = findings or Findings()
         self.engine, self.cache, self.references = engine, cache, references
         self.inputs, self.metrics = InputProcessor(engine), Metrics(engine, cache)
         self.scoring = Scoring(engine, cache, self.inputs, self.metrics)
@@ -95,9 +102,10 @@ class Auditor:
         started = time.perf_counter()
         audit = await self._audit(request, caller)
         for other in otherwise:
-            if audit.verdict == "novel":
+            if not audit.is_flagged:
                 audit = gravest([audit, await self._audit(other, caller)])
-        self.metrics.count_audit(audit)
+        self.metrics.count_audit(audit, caller)
+        self.findings.add(audit, caller, request.prompt, request.completion)
         self.metrics.verdict_seconds.observe(time.perf_counter() - started)
         return audit
 

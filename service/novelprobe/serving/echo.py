@@ -18,10 +18,10 @@ from novelprobe.verdicts.spans import moved
 async def generate_with_echo(
     auditor: Auditor, request: GenerationInput, caller: Caller
 ) -> AsyncGenerator[Update, None]:
-    if request.top_logprobs and caller.policy.blocks:
+    if request.top_logprobs and caller.policy.withholds:
         raise InputError(
-            "In block mode, echo takes logprobs of 0 only: a prompt's alternatives are never judged, and "
-            "would spell out a recitation a token at a time.",
+            f"In {caller.policy.mode} mode, echo takes logprobs of 0 only: a prompt's alternatives are never "
+            "judged, and would spell out a recitation a token at a time.",
             "logprobs",
         )
     text = prompt_text(request.prompt)

@@ -1,9 +1,8 @@
 """A text's embedding, which is the mean of the hosted model's last layer, and a classifier's label for it."""
 
-import asyncio
-
 from pydantic import BaseModel
 
+from novelprobe.engines.cpu_share import in_thread
 from novelprobe.engines.protocol import pooled_states
 from novelprobe.engines.reading import read_each
 from novelprobe.errors import InputError, RequestFailedError
@@ -43,7 +42,7 @@ async def attribute(auditor: Auditor, classifier: Probe, text: str, scope: str) 
     async def classify() -> list[float]:
         pooling = PooledStates(classifier.layers, weighted=True)
         states = await pooled_states(auditor.engine, tokens, pooling, scope=scope)
-        (result,) = await asyncio.to_thread(read_each, reader, states[None])
+        (result,) = await in_thread(lambda: read_each(reader, states[None]))
         if isinstance(result, RequestFailedError):
             raise result
         return list(map(float, result))

@@ -1,15 +1,16 @@
 """Turns a request's text into tokens, and refuses what does not fit the context."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from cachetools import LRUCache
 
+from novelprobe.engines.cpu_share import in_thread
 from novelprobe.engines.protocol import Engine
 from novelprobe.errors import InputError, TooLongError
 from novelprobe.model.tokenizer import Prompt, prompt_text
 from novelprobe.serving.cache import cache_key
+from novelprobe.serving.usage import count_tokens
 
 Result = TypeVar("Result")
 # Shorter texts are handled sooner than a thread could be handed them.
@@ -33,14 +34,14 @@ class InputProcessor:
         # Spares the tokenizer text that could not fit even as the longest tokens there are.
         if (fewest := len(text) // self._tokenizer.longest_token) > self._limit:
             raise self._too_long(f"The text has at least {fewest} tokens", param)
-        if tokens := self._recent.get(key := cache_key(scope, prompt)):
-            return tokens
-        tokens = await run_by_size(len(text), lambda: self._tokenizer.encode(prompt))
+        if not (tokens := self._recent.get(key := cache_key(scope, prompt))):
+            tokens = await run_by_size(len(text), lambda: self._tokenizer.encode(prompt))
         if not tokens:
             raise InputError("The text is empty.", param)
         if len(tokens) > self._limit:
             raise self._too_long(f"The prompt has {len(tokens)} tokens", param)
         self._recent[key] = tokens
+        count_tokens(len(tokens), tokens)
         return tokens
 
     def detokenize(self, tokens: Sequence[int]) -> str:
@@ -51,6 +52,7 @@ class InputProcessor:
             raise InputError(
                 f"Token {max(tokens)} is outside the vocabulary of {self._vocab_size}.", "prompt"
             )
+        count_tokens(len(tokens), tuple(tokens))
         return self._tokenizer.decode(tokens) or " "
 
     async def split_answer(self, completion: str) -> tuple[tuple[int, ...], list[str]]:
@@ -59,7 +61,9 @@ class InputProcessor:
                 f"The completion has {len(completion)} characters; the limit is {MAX_COMPLETION_CHARACTERS}.",
                 "completion",
             )
-        return await run_by_size(len(completion), lambda: self._tokenizer.split_answer(completion))
+        tokens, pieces = await run_by_size(len(completion), lambda: self._tokenizer.split_answer(completion))
+        count_tokens(len(tokens), tokens)
+        return tokens, pieces
 
     def check_fits(self, prompt_tokens: int, answer_tokens: int, param: str) -> None:
         if (total := prompt_tokens + answer_tokens) > self._limit:
@@ -71,4 +75,4 @@ class InputProcessor:
 
 
 async def run_by_size(characters: int, work: Callable[[], Result]) -> Result:
-    return await asyncio.to_thread(work) if characters > THREAD_CHARACTERS else work()
+    return await in_thread(work) if characters > THREAD_CHARACTERS else work()

@@ -1,6 +1,6 @@
 """Prometheus metrics. No label comes from a client's text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import structlog
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
@@ -12,9 +12,11 @@ from novelprobe.errors import RequestFailedError
 from novelprobe.probes.probe_set import ProbeSet
 from novelprobe.serving.cache import ScoreCache
 from novelprobe.verdicts.audit import LOOKAHEAD, REFERENCES, Audit
+from novelprobe.verdicts.policy import Caller
 
 log = structlog.get_logger()
 
+VERDICTS = ("memorized", "novel", "allowed")  # the last is memorized, from works that may be recited
 SCORE_BUCKETS = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
 SECOND_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 
@@ -22,16 +24,20 @@ SECOND_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10
 class Metrics(Collector):
     def __init__(self, engine: Engine, cache: ScoreCache) -> None:
         self._engine, self._cache, self._model = engine, cache, engine.model.id
+        self._keys: list[str] = []
+        self._outcomes: list[tuple[str, str, str]] = []  # each is a probe, a stage and a verdict
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(namespace="novelprobe", registry=self.registry)
 
-        self._audits = self._counter("audits", "Verdicts given", "probe", "stage", "verdict")
+        self._audits = self._counter("audits", "Verdicts on live traffic", "key", "probe", "stage", "verdict")
+        self._offline_audits = self._counter("offline_audits", "Verdicts on files", "key", "verdict")
         self._attributions = self._counter("attributions", "Labels given by the classifier", "label")
-        self._blocks = self._counter("blocks", "Requests ended by the policy", "stage")
-        self._errors = self._counter("errors", "Requests and batch items that got an error", "code")
+        self._blocks = self._counter("blocks", "Requests ended by the policy", "key", "stage")
+        self._redactions = self._counter("redactions", "Answers with some text replaced", "key")
+        self._errors = self._counter("errors", "Requests and batch items that got an error", "key", "code")
         self._scores = self._histogram(
-            "score", "Scores of the deciding probe", SCORE_BUCKETS, "probe", "stage"
+            "score", "Scores of the deciding probe", SCORE_BUCKETS, "key", "probe", "stage"
         )
         self.aborted = self._total("requests_aborted", "Requests whose client left")
         self._cache_hits = self._total("cache_hits", "Scores that were not computed again")
@@ -45,22 +51,35 @@ class Metrics(Collector):
         """Starts each series at zero: rate() misses the first event of a series that begins at one."""
         stages = dict.fromkeys([*probes.names, REFERENCES], "completion")
         stages |= {probe.name: "prompt" for probe in probes.prompt} | {LOOKAHEAD: "prompt"}
-        for name, stage in stages.items():
-            self._blocks.labels(self._model, stage)
-            for verdict in ("memorized", "novel"):
-                self._audits.labels(self._model, name, stage, verdict)
+        self._outcomes = [(name, stage, verdict) for name, stage in stages.items() for verdict in VERDICTS]
         if membership := probes.of_kind("membership"):
-            for verdict in ("member", "non-member"):
-                self._audits.labels(self._model, membership.name, "prompt", verdict)
+            self._outcomes += [(membership.name, "prompt", verdict) for verdict in ("member", "non-member")]
         for label in (label for probe in probes.all for label in probe.manifest.labels):
             self._attributions.labels(self._model, label)
-        self._errors.labels(self._model, RequestFailedError.code)
+        self.expect_keys(self._keys)
 
-    def count_audit(self, audit: Audit) -> None:
-        self._audits.labels(self._model, audit.probe, audit.stage, audit.verdict).inc()
-        self._scores.labels(self._model, audit.probe, audit.stage).observe(audit.score)
+    def expect_keys(self, names: Iterable[str]) -> None:
+        self._keys = list(names)
+        for key in self._keys:
+            for probe, stage, verdict in self._outcomes:
+                self._audits.labels(self._model, key, probe, stage, verdict)
+                self._blocks.labels(self._model, key, stage)
+            self._offline_audits.labels(self._model, key, "memorized")
+            self._offline_audits.labels(self._model, key, "novel")
+            self._redactions.labels(self._model, key)
+            self._errors.labels(self._model, key, RequestFailedError.code)
+
+    def count_audit(self, audit: Audit, caller: Caller) -> None:
+        key, verdict = caller.name, "allowed" if audit.allowed else audit.verdict
+        if caller.origin.offline:
+            self._offline_audits.labels(self._model, key, verdict).inc()
+            return
+        self._audits.labels(self._model, key, audit.probe, audit.stage, verdict).inc()
+        self._scores.labels(self._model, key, audit.probe, audit.stage).observe(audit.score)
+        if audit.redacted:
+            self._redactions.labels(self._model, key).inc()
         if audit.blocked:
-            self._blocks.labels(self._model, audit.stage).inc()
+            self._blocks.labels(self._model, key, audit.stage).inc()
             log.info("blocked", probe=audit.probe, stage=audit.stage, score=audit.score)
 
     def count_lookup(self, hit: bool) -> None:
@@ -70,7 +89,8 @@ class Metrics(Collector):
         self._attributions.labels(self._model, label).inc()
 
     def count_error(self, code: str) -> None:
-        self._errors.labels(self._model, code).inc()
+        # The request's log context has its key, unless that was missing or unknown.
+        self._errors.labels(self._model, structlog.contextvars.get_contextvars().get("key", ""), code).inc()
 
     def collect(self) -> Iterator[Metric]:
         stats = self._engine.stats()

@@ -3,15 +3,16 @@
 from statistics import fmean
 
 from novelprobe.model.tokenizer import Prompt, without_thinking
-from novelprobe.references.words import word_hashes
+from novelprobe.references.words import RECITATION_WORDS, word_hashes
 from novelprobe.serving.inputs import run_by_size
 from novelprobe.serving.scoring import Scores, Scoring
 from novelprobe.verdicts import renditions
+from novelprobe.verdicts.hold_back import QUIET_TOKENS
 from novelprobe.verdicts.judge import Judge
 from novelprobe.verdicts.watch import AnswerWatch
 
-OPENING_TOKENS = 12  # fewer than block mode holds back
-CHECK_EVERY = 16
+OPENING_TOKENS = 12
+CHECK_EVERY = QUIET_TOKENS  # so that a run which only second readings find is not taken to be over
 LAYOUT_TOKENS = 160
 # A second reading costs a pass through the model, so it needs token scores that average at least this.
 DOUBT = 0.15
@@ -23,11 +24,22 @@ class Review:
         self._prompt = without_thinking(prompt)
         self.watch = judge.start_watch(prompt)
         self._opening = 0  # the first token of the channel that is being written
+        self._opening_end = OPENING_TOKENS  # it grows while a run from the prompt goes on
+        self._layout_hides_run = False
 
     @property
     def is_in_doubt(self) -> bool:
         """Whether the newest tokens could be the start of a recitation."""
         return fmean(self.watch.token_scores[-CHECK_EVERY // 2 :] or [0]) >= DOUBT
+
+    def read_again_from(self) -> int | None:
+        """The first token that a second reading may soon flag."""
+        watch = self.watch
+        if self._layout_is_suspect:
+            return 0
+        if len(watch.token_scores) < self._opening_end and self._opening_is_suspect:
+            return self._opening
+        return None
 
     async def read_written(self, text: str) -> Scores:
         """Judges a finished text. Another model may have written it, so low scores here prove less."""
@@ -41,56 +53,75 @@ class Review:
     async def add(self, piece: str, score: float) -> None:
         """Takes the next token that the hosted model generated."""
         self.watch.add(piece, score)
-        if (count := len(self.watch.token_scores)) - self._opening == OPENING_TOKENS:
+        if (count := len(self.watch.token_scores)) == self._opening_end:
             await self._check_opening()
         if count % CHECK_EVERY == 0:
             await self._check_recent_layout()
 
     async def end_channel(self) -> None:
         """Each channel's opening may go on from the prompt."""
-        if 0 < (count := len(self.watch.token_scores)) - self._opening < OPENING_TOKENS:
+        if self._opening < (count := len(self.watch.token_scores)) < self._opening_end:
             await self._check_opening()
-        self._opening = count
+        self._opening, self._opening_end = count, count + OPENING_TOKENS
 
     async def finish(self) -> None:
         await self.end_channel()
         if (count := len(self.watch.token_scores)) >= OPENING_TOKENS and count % CHECK_EVERY:
             await self._check_recent_layout()
 
+    @property
+    def _opening_is_suspect(self) -> bool:
+        return fmean(self.watch.token_scores[self._opening : self._opening_end] or [0]) >= DOUBT
+
+    @property
+    def _layout_is_suspect(self) -> bool:
+        return self._layout_hides_run or max(self.watch.window_means[-CHECK_EVERY:], default=0) >= DOUBT
+
+    @property
+    def is_decided(self) -> bool:
+        """One finding settles a verdict. It does not settle what to remove, and it may be allowed."""
+        policy = self._judge.policy
+        return policy.mode != "redact" and not policy.allowed and self.watch.is_flagged()
+
     async def _check_opening(self, always: bool = False) -> None:
-        watch, end = self.watch, self._opening + OPENING_TOKENS
-        scores = watch.token_scores[self._opening : end]
-        needs_model = bool(self._judge.probes.watch and scores and (always or fmean(scores) >= DOUBT))
-        if not (needs_model or self._judge.references):
+        watch, end = self.watch, self._opening_end
+        needs_model = bool(self._judge.probes.watch and (always or self._opening_is_suspect))
+        if not (needs_model or watch.references or watch.allowed):
             return
         start, stop = (min(watch.token_starts[at:], default=len(watch.text)) for at in (self._opening, end))
         opening = watch.text[start:stop]
-        if len(words := word_hashes(opening)) and not watch.supplied.mark(words).any():
-            for rendition in renditions.continuations(self._prompt, opening, start):
-                await self._include(rendition, needs_model)
+        if not opening.strip() or watch.supplied.mark(words := word_hashes(opening)).any():
+            return
+        for rendition in renditions.continuations(self._prompt, opening, start):
+            # The references also know records, which need few words or none.
+            may_be_run = len(words) > 0 and len(word_hashes(rendition.text)) >= RECITATION_WORDS
+            if await self._include(rendition, needs_model and may_be_run) and len(words) < RECITATION_WORDS:
+                self._opening_end = end + OPENING_TOKENS
 
     async def _check_recent_layout(self) -> None:
-        watch = self.watch
-        if max(watch.window_means[-CHECK_EVERY:], default=0) >= DOUBT and not watch.is_flagged():
+        watch, is_suspect = self.watch, self._layout_is_suspect
+        self._layout_hides_run = False
+        if is_suspect and not (self.is_decided or watch.flags_newest()):
             start = watch.token_starts[-LAYOUT_TOKENS:][0]
             if renditions.has_dense_layout(watch.text[start:]):
-                await self._include(renditions.plain_rendition(self._prompt, watch.text, start))
+                plain = renditions.plain_rendition(self._prompt, watch.text, start)
+                self._layout_hides_run = await self._include(plain)
 
     def _needs_plain_reading(self) -> bool:
         watch = self.watch
         if not self._judge.probes.watch:
             return False
-        is_near_miss = max(watch.window_means, default=0) >= DOUBT and not watch.is_flagged()
+        is_near_miss = max(watch.window_means, default=0) >= DOUBT and not self.is_decided
         has_breaks = is_near_miss and bool(renditions.layout_breaks(watch.text))
         return has_breaks or renditions.has_dense_layout(watch.text)
 
-    async def _include(self, rendition: renditions.Rendition, needs_model: bool = True) -> None:
+    async def _include(self, rendition: renditions.Rendition, needs_model: bool = True) -> bool:
         if needs_model:
             other, _ = await self._read(rendition.prompt, rendition.text)
         else:
             other = self._judge.start_watch(rendition.prompt)
             other.add(rendition.text, 0.0)
-        await run_by_size(
+        return await run_by_size(
             len(other.text), lambda: self.watch.include(other, rendition.locate, rendition.lead)
         )
 

@@ -1,7 +1,9 @@
 """The probes' networks. Each maps states [batch, layers, hidden] to logits [batch]."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -111,12 +113,30 @@ class ShareLine(Line):
 
 
 class Ensemble(nn.Module):
-    def __init__(self, members: list[nn.Module]) -> None:
+    """The mean of some perceptrons, as one wider network. It runs at every step, where each call counts."""
+
+    def __init__(self, members: Sequence[Any]) -> None:
         super().__init__()
-        self.members = nn.ModuleList(members)
+        weights, biases = [], []
+        for standardise, _, first, _, _ in (member.layers for member in members):
+            weights.append(weight := first.weight.double() * standardise.scale.flatten())
+            biases.append(first.bias - weight @ standardise.mean.flatten().double())
+        lasts = [member.layers[-1] for member in members]
+        self.first = _linear(torch.cat(weights), torch.cat(biases))
+        self.last = _linear(
+            torch.cat([last.weight for last in lasts], dim=1) / len(lasts),
+            torch.stack([last.bias for last in lasts]).mean(dim=0),
+        )
 
     def forward(self, states: Tensor) -> Tensor:
-        return torch.stack([member(states) for member in self.members]).mean(dim=0)
+        logits: Tensor = self.last(nn.functional.gelu(self.first(states.flatten(1)))).squeeze(1)
+        return logits
+
+
+def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
+    linear = nn.Linear(weight.shape[1], weight.shape[0])
+    linear.load_state_dict({"weight": weight, "bias": bias})
+    return linear
 
 
 class Blend(nn.Module):

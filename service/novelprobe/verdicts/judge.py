@@ -9,6 +9,7 @@ from novelprobe.probes.probe import Probe
 from novelprobe.probes.probe_set import ProbeSet
 from novelprobe.references.index import ReferenceIndex
 from novelprobe.references.supplied import Supplied
+from novelprobe.verdicts.allowed import all_allowed
 from novelprobe.verdicts.audit import LOOKAHEAD, REFERENCES, Audit
 from novelprobe.verdicts.policy import Policy
 from novelprobe.verdicts.watch import AnswerWatch
@@ -35,12 +36,21 @@ class Judge:
         }
         return own | ({LOOKAHEAD: self.answer_threshold} if self.probes.watch else {})
 
-    def flagging_from(self, threshold: float) -> "Judge":
-        return replace(self, policy=Policy(threshold=threshold))
+    @property
+    def _gates_prompts(self) -> bool:
+        """Only the answer can show what to remove, or that the work is allowed."""
+        policy = self.policy
+        if policy.gates_prompts or not self.judges_answers:
+            return policy.gates_prompts or policy.withholds
+        return policy.blocks and not policy.allowed
+
+    def drafting(self, threshold: float) -> "Judge":
+        """For a draft, which is the same in every mode."""
+        return replace(self, policy=Policy(threshold=threshold, allowed=self.policy.allowed))
 
     def gate(self, probe: Probe) -> Gate | None:
         """Where the watch can still stop the answer, a prompt is blocked only when the probe is sure."""
-        if not (self.policy.blocks or self.policy.gates_prompts):
+        if not self._gates_prompts:
             return None
         threshold, watch = self.policy.threshold_for(probe.manifest.threshold), self.probes.watch
         # Only a threshold that is stricter than every default may block more than the defaults do.
@@ -54,24 +64,35 @@ class Judge:
         named = {each.name: score for each, score in zip(self.probes.prompt, scores, strict=False)}
         threshold = self.policy.threshold_for(probe.manifest.threshold)
         audit, gate = Audit.of_prompt(self.model, named, probe.name, threshold, cached), self.gate(probe)
-        audit.blocked = bool(gate and gate.stops(named))
+        if gate and gate.stops(named):
+            audit.block()
         return audit
 
-    def draft_audit(self, prediction: Audit, score: float) -> Audit:
-        return prediction.overruled({LOOKAHEAD: score}, LOOKAHEAD, self.answer_threshold, self.policy.blocks)
+    def draft_audit(self, prediction: Audit, score: float, is_allowed: bool = False) -> Audit:
+        return self._decided(
+            prediction.overruled({LOOKAHEAD: score}, LOOKAHEAD, self.answer_threshold), is_allowed
+        )
 
     def start_watch(self, prompt: Prompt) -> AnswerWatch:
         window = self.probes.watch.manifest.window if self.probes.watch else None
-        return AnswerWatch(Supplied(prompt_text(prompt)), window, self.answer_threshold, self.references)
+        supplied = Supplied(prompt_text(prompt))
+        return AnswerWatch(supplied, window, self.answer_threshold, self.references, self.policy.allowed)
 
     def answer_audit(self, earlier: Audit, watch: AnswerWatch) -> Audit:
         spans = watch.spans()
         scores = {self.probes.watch.name: watch.score} if self.probes.watch else {}
-        if self.references:
+        if self.references or self.policy.allowed:
             scores[REFERENCES] = float(any(span.source is not None for span in spans))
-        deciding = REFERENCES if scores.get(REFERENCES) else next(iter(scores))
-        audit = earlier.overruled(scores, deciding, self.answer_threshold, self.policy.blocks)
+        grounds = [span for span in spans if not span.allowed] or spans
+        deciding = REFERENCES if any(span.source is not None for span in grounds) else next(iter(scores))
+        audit = earlier.overruled(scores, deciding, self.answer_threshold)
         audit.stage, audit.spans = "completion", spans
+        return self._decided(audit, all_allowed(spans))
+
+    def _decided(self, audit: Audit, is_allowed: bool) -> Audit:
+        audit.allowed = is_allowed and audit.verdict == "memorized"
+        if audit.is_flagged and self.policy.blocks:
+            audit.block()
         return audit
 
     @property

@@ -79,7 +79,8 @@ def continuations(prompt: Prompt, opening: str, start: int = 0) -> Iterator[Rend
     is_seamless = isinstance(prompt, str) or as_chat(prompt).ending == "open"
     for before, pieces in _leads(prompt):
         text = _joined(pieces) + opening if is_seamless else _joined([*pieces, opening])
-        if (lead := len(text) - len(opening)) and len(word_hashes(text)) >= RECITATION_WORDS:
+        may_match = len(word_hashes(text)) >= RECITATION_WORDS or any(map(str.isdigit, text))
+        if (lead := len(text) - len(opening)) and may_match:
             yield Rendition(before, text, _after(lead, start), lead)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from novelprobe.model.channels import Channel, Piece, ToolCall
+from novelprobe.references.words import split_words
 from novelprobe.verdicts.audit import Span
 
 
@@ -64,14 +65,14 @@ class Segments:
         """Spans within what the client has of each channel. One that was withheld marks the cut."""
         located, before = [], Counter[Channel]()
         for at, segment in enumerate(self._all):
-            origin, length = segment.start, max(min(segment.end, self.released) - segment.start, 0)
-            if segment.channel == "tool_calls":
-                arguments = "".join(call.arguments for call in segment.calls or () if at < self._sent)
-                origin, length = text.find(arguments, segment.start, segment.end), len(arguments)
+            length = max(min(segment.end, self.released) - segment.start, 0)
+            arguments = "".join(call.arguments for call in segment.calls or () if at < self._sent)
+            length = len(arguments) if segment.channel == "tool_calls" else length
             for span in spans:
                 if span.start < segment.end and span.end > segment.start:
-                    # Arguments that the model did not write as this very JSON are marked as a whole.
-                    edges = (span.start - origin, span.end - origin) if origin >= 0 else (0, length)
+                    edges = (span.start - segment.start, span.end - segment.start)
+                    if segment.channel == "tool_calls":
+                        edges = _in_arguments(text[segment.start : segment.end], arguments, *edges)
                     start, end = (before[segment.channel] + min(max(edge, 0), length) for edge in edges)
                     located.append(
                         span.model_copy(update={"start": start, "end": end, "channel": segment.channel})
@@ -81,3 +82,19 @@ class Segments:
 
     def _is_open(self, channel: Channel) -> bool:
         return bool(self._all) and self._all[-1].channel == channel and self._all[-1].calls is None
+
+
+def _in_arguments(written: str, arguments: str, start: int, end: int) -> tuple[int, int]:
+    """Where a stretch of a call, as the model wrote it, lies in the JSON that was made of it."""
+    if (origin := written.find(arguments)) >= 0:
+        return start - origin, end - origin
+    # With other spacing or escapes, the words are still the same. Failing that, all of it is meant.
+    theirs, ours = split_words(written), split_words(arguments)
+    first, misaligned = divmod(theirs.hashes.tobytes().find(ours.hashes.tobytes()), ours.hashes.itemsize)
+    if misaligned or first < 0:
+        return 0, len(arguments)
+    pairs = list(zip(theirs.bounds[first:], ours.bounds, strict=False))
+    # Numbers are not words, so an edge that is not a word's reaches as far as the next word outside.
+    starts = [own[side] for word, own in pairs for side in (0, 1) if word[side] <= start]
+    ends = [own[side] for word, own in pairs for side in (0, 1) if word[side] >= end]
+    return max(starts, default=0), min(ends, default=len(arguments))

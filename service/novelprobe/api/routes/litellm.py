@@ -2,6 +2,7 @@
 
 from collections.abc import MutableMapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request
@@ -10,12 +11,13 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from novelprobe.api.batches import run_batch
 from novelprobe.api.bodies import Content, Text
 from novelprobe.api.conversations import MAX_MESSAGES
+from novelprobe.api.errors import GUARDRAIL_PATH
+from novelprobe.api.origins import User, for_user
 from novelprobe.api.service import caller_of, service_of
 from novelprobe.model.tokenizer import Messages, user_turn
 from novelprobe.serving.auditor import AuditInput
 from novelprobe.serving.cache import cache_key
 from novelprobe.verdicts.audit import Audit
-from novelprobe.verdicts.policy import Caller
 
 router = APIRouter(tags=["Audits"])
 
@@ -43,6 +45,10 @@ class ForeignCall(BaseModel):
     function: ForeignFunction | None = None
 
 
+class ForeignKey(BaseModel):
+    user_api_key_end_user_id: User | None = None
+
+
 class GuardrailRequest(BaseModel):
     model_config = ConfigDict(
         json_schema_extra={
@@ -52,6 +58,7 @@ class GuardrailRequest(BaseModel):
 
     input_type: Literal["request", "response"] | None = None
     litellm_call_id: str | None = None
+    request_data: ForeignKey | None = None
     texts: Annotated[list[Text], Field(fail_fast=True)] | None = None
     tool_calls: Annotated[list[ForeignCall], Field(fail_fast=True)] | None = None
     structured_messages: (
@@ -88,18 +95,18 @@ class GuardrailResponse(BaseModel):
     blocked_reason: str | None = None
 
 
-@router.post("/beta/litellm_basic_guardrail_api", response_model_exclude_none=True)
+@router.post(GUARDRAIL_PATH, response_model_exclude_none=True)
 async def guard(body: GuardrailRequest, request: Request) -> GuardrailResponse:
     """Blocks what is `memorized`, in either mode. The verdict speaks only for the hosted model."""
-    service, caller = service_of(request), caller_of(request)
+    user = body.request_data.user_api_key_end_user_id if body.request_data else None
+    service, caller = service_of(request), for_user(caller_of(request), user)
 
     async def audit_one(audit_input: AuditInput) -> Audit:
-        return await service.auditor.audit(audit_input, Caller(caller.policy.enforcing(), caller.scope))
+        return await service.auditor.audit(audit_input, replace(caller, policy=caller.policy.enforcing()))
 
     for audit in await run_batch(
-        service, audit_one, _audit_inputs(body, caller.scope, service.guarded_prompts)
+        request, audit_one, _audit_inputs(body, caller.scope, service.guarded_prompts)
     ):
         if audit.blocked:
-            reason = f"Memorized: {audit.probe} scored {audit.score:.2f} (threshold {audit.threshold:.2f})."
-            return GuardrailResponse(action="BLOCKED", blocked_reason=reason)
+            return GuardrailResponse(action="BLOCKED", blocked_reason=audit.reason)
     return GuardrailResponse(action="NONE")

@@ -1,4 +1,4 @@
-"""A page for trying the service. It loads nothing from anywhere else."""
+"""The playground, the review page and the API's docs. They load nothing from anywhere else."""
 
 from pathlib import Path
 
@@ -15,6 +15,11 @@ POLICY = {"Content-Security-Policy": "default-src 'self'; img-src data:; frame-a
 @router.get("/", include_in_schema=False)
 async def playground() -> FileResponse:
     return FileResponse(FILES / "index.html", headers=POLICY)
+
+
+@router.get("/review", include_in_schema=False)
+async def review() -> FileResponse:
+    return FileResponse(FILES / "review.html", headers=POLICY)
 
 
 @router.get("/docs", include_in_schema=False)

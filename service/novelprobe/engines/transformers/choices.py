@@ -1,13 +1,16 @@
 """Chooses a step's tokens and says how likely they were. Only a few numbers a row leave the device."""
 
 import math
-from collections.abc import Iterator
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator
+from itertools import islice, repeat
+from typing import NamedTuple, TypeAlias
 
+import numpy as np
 import structlog
 import torch
 
 from novelprobe.engines.protocol import Likelihood
+from novelprobe.engines.transformers import jit, kernels
 from novelprobe.engines.transformers.sampler import sample
 from novelprobe.engines.transformers.sequence import Sequence
 from novelprobe.errors import RequestFailedError
@@ -21,23 +24,42 @@ Place: TypeAlias = tuple[Sequence, int]  # which token of whose answer
 Choice: TypeAlias = tuple[int, Likelihood | None] | RequestFailedError
 
 
+class Summary(NamedTuple):
+    """Of one distribution. A gap is a token's logit less the best one, and its means are under the model."""
+
+    top: float
+    best: float
+    log_total: float  # of the exponentials of the gaps
+    mean_gap: float
+    mean_square_gap: float
+
+
 def choose(logits: torch.Tensor, places: list[Place]) -> Iterator[Choice]:
-    """logits: [places, vocabulary], which this overwrites"""
+    """logits: [places, vocabulary]"""
     for first in range(0, len(places), BLOCK_ROWS):
         block = slice(first, first + BLOCK_ROWS)
-        yield from _choose_block(logits[block].float(), places[block])
+        yield from _choose_block(logits[block], places[block])
 
 
 def _choose_block(logits: torch.Tensor, places: list[Place]) -> list[Choice]:
+    has_likelihoods = any(each.job.top_logprobs is not None for each, _ in places)
+    summaries = [Summary(*row) for row in summarize(logits, has_likelihoods)]
+    tokens = [
+        each.job.forced_answer[at] if each.job.forced_answer else int(summary.top)
+        for (each, at), summary in zip(places, summaries, strict=True)
+    ]
+    failures = {row: RequestFailedError() for row, token in enumerate(tokens) if token >= logits.shape[1]}
     not_numbers = "The model's probabilities are not numbers, so there is no verdict."
-    finite = logits.amax(dim=1).isfinite().tolist()
-    failures = {row: RequestFailedError(not_numbers) for row, is_finite in enumerate(finite) if not is_finite}
-    tokens = [each.job.forced_answer[at] if each.job.forced_answer else 0 for each, at in places]
-    failures |= {row: RequestFailedError() for row, token in enumerate(tokens) if token >= logits.shape[1]}
+    failures |= {
+        row: RequestFailedError(not_numbers)
+        for row, each in enumerate(summaries)
+        if not math.isfinite(each.best)
+    }
 
-    if samplers := {row: each.sampler for row, (each, _) in enumerate(places) if each.sampler}:
-        adjusted = torch.stack([logits[row] for row in samplers])
-        for (row, sampler), row_logits in zip(samplers.items(), adjusted, strict=True):
+    samplers = {row: (each.sampler, at) for row, (each, at) in enumerate(places) if each.sampler}
+    if samplers := {row: each for row, each in samplers.items() if not each[0].takes_top}:
+        adjusted = logits[list(samplers)].float()
+        for (row, (sampler, _)), row_logits in zip(samplers.items(), adjusted, strict=True):
             try:
                 sampler.adjust(row_logits)
             except Exception:
@@ -47,36 +69,43 @@ def _choose_block(logits: torch.Tensor, places: list[Place]) -> list[Choice]:
             tokens[row] = token
 
     tokens = [0 if row in failures else token for row, token in enumerate(tokens)]
-    pairs = zip(tokens, _likelihoods(logits, tokens, places), strict=True)
-    return [failures.get(row, pair) for row, pair in enumerate(pairs)]
+    likelihoods = _likelihoods(logits, summaries, tokens, places) if has_likelihoods else repeat(None)
+    return [failures.get(row, pair) for row, pair in enumerate(zip(tokens, likelihoods, strict=False))]
 
 
-def _likelihoods(logits: torch.Tensor, tokens: list[int], places: list[Place]) -> list[Likelihood | None]:
-    counts = {row: each.job.top_logprobs for row, (each, _) in enumerate(places)}
-    if all(count is None for count in counts.values()):
-        return [None] * len(places)
-    logprobs = torch.log_softmax(logits, dim=1, out=logits)
-    chosen = logprobs.gather(1, torch.tensor(tokens, device=logits.device)[:, None])[:, 0]
-    own, is_top = chosen.tolist(), (chosen == logprobs.amax(dim=1)).tolist()
-    best = logprobs.topk(min(max(count or 0 for count in counts.values()), logits.shape[1]))
-    best_tokens, best_logprobs = best.indices.tolist(), best.values.tolist()
-    moments = _moments(logprobs, [row for row, (each, at) in enumerate(places) if each.job.moments or not at])
-    likelihoods: list[Likelihood | None] = []
-    for row, count in counts.items():
-        entropy, deviation = moments.get(row, (None, None))
-        alternatives = tuple(zip(best_tokens[row][:count], best_logprobs[row], strict=False))
-        deviation = deviation if places[row][0].job.moments else None
-        likelihood = Likelihood(own[row], entropy, is_top[row], alternatives, deviation)
-        likelihoods.append(None if count is None else likelihood)
-    return likelihoods
+def summarize(logits: torch.Tensor, has_moments: bool) -> list[list[float]]:
+    if jit.suits(logits):
+        kernels.summarize(jit.array(logits), has_moments, summaries := np.empty((len(logits), 5)))
+        return summaries.tolist()
+    best, top = logits.max(dim=1)
+    gaps = (logits.float() - best[:, None]).clamp_(min=float(jit.LEAST_POWER))
+    weights = gaps.exp()
+    total = weights.sum(dim=1)
+    means = [weights.mul_(gaps).sum(dim=1) / total for _ in range(2)]
+    return torch.stack([top.float(), best.float(), total.log(), *means], dim=1).tolist()
 
 
-def _moments(logprobs: torch.Tensor, rows: list[int]) -> dict[int, tuple[float, float]]:
-    """The entropy at each of these rows, and the deviation of the log-probability there."""
-    if not rows:
-        return {}
-    logprobs = logprobs.index_select(0, torch.tensor(rows, dtype=torch.long, device=logprobs.device))
-    probabilities = logprobs.exp()
-    entropy = -(probabilities * logprobs).nansum(dim=1)
-    variance = (probabilities * (logprobs + entropy[:, None]).square()).nansum(dim=1)
-    return dict(zip(rows, zip(entropy.tolist(), map(math.sqrt, variance.tolist()), strict=True), strict=True))
+def _likelihoods(
+    logits: torch.Tensor, summaries: list[Summary], tokens: list[int], places: list[Place]
+) -> Iterator[Likelihood | None]:
+    own = [each.best for each in summaries]
+    if any(token != each.top for token, each in zip(tokens, summaries, strict=True)):
+        own = logits.gather(1, torch.tensor(tokens, device=logits.device)[:, None])[:, 0].tolist()
+    others: list[Iterable[tuple[int, float]]] = [()] * len(places)
+    if most := max(each.job.top_logprobs or 0 for each, _ in places):
+        values, indices = logits.topk(min(most, logits.shape[1]))
+        others = list(map(zip, indices.tolist(), values.tolist()))
+    for (sequence, at), summary, logit, best in zip(places, summaries, own, others, strict=True):
+        job, shift = sequence.job, summary.best + summary.log_total
+        variance = max(summary.mean_square_gap - summary.mean_gap**2, 0)
+        yield (
+            None
+            if job.top_logprobs is None
+            else Likelihood(
+                logprob=logit - shift,
+                entropy=summary.log_total - summary.mean_gap if job.moments or not at else None,
+                is_top_choice=logit == summary.best,
+                alternatives=tuple((token, each - shift) for token, each in islice(best, job.top_logprobs)),
+                deviation=math.sqrt(variance) if job.moments else None,
+            )
+        )

@@ -1,9 +1,7 @@
 """An async front end over one thread that schedules, runs and postprocesses."""
 
 import asyncio
-import os
 import queue
-import sys
 import threading
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Mapping
@@ -19,13 +17,11 @@ from novelprobe.engines.protocol import EngineStats, Event, Job, Output, OutputQ
 from novelprobe.engines.transformers.loading import EngineOptions, LoadedModel, load_model, read_options
 from novelprobe.engines.transformers.postprocess import postprocess
 from novelprobe.engines.transformers.sequence import Chunk, Sequence
+from novelprobe.engines.transformers.threads import Threads
 from novelprobe.errors import EngineDeadError, RequestFailedError
 from novelprobe.model.hosted import HostedModel
 
 log = structlog.get_logger()
-
-# On busy cores, a cached verdict or a health check then goes ahead of the model's arithmetic.
-NICENESS = 3
 
 
 class TransformersEngine:
@@ -79,8 +75,7 @@ class TransformersEngine:
         torch.cuda.empty_cache()
 
     def _work(self, options: EngineOptions, loading: Future[LoadedModel]) -> None:
-        if sys.platform == "linux":
-            os.nice(NICENESS)  # there it holds for this thread alone, and for those that it starts
+        threads = Threads()
         # Loading here too keeps OpenMP to one pool of threads: with two, each sleeps between operations.
         try:
             loaded = load_model(self.model, options)
@@ -92,12 +87,14 @@ class TransformersEngine:
         try:
             with torch.inference_mode():
                 while self._receive():
+                    threads.adapt()
                     if chunks := self._scheduler.schedule():
                         self._step(chunks)
         except Exception:
             log.exception("The engine loop died")
         finally:
             self.alive = False
+            threads.restore()
             stranded = list(self._listeners)
             for sequence in stranded:
                 sequence.finish(EngineDeadError("The engine has stopped."))
@@ -118,13 +115,13 @@ class TransformersEngine:
         except Exception:
             self._isolate_failure(sequences)
         else:
-            decoded = sum(
-                bool(chunk.sequence.sampler) and chunk.start >= len(chunk.sequence.job.prompt)
-                for chunk in chunks
-            )
-            self._stats.decoded_tokens += decoded
-            self._stats.prefilled_tokens += sum(chunk.end - chunk.start for chunk in chunks) - decoded
+            self._stats.steps += 1
             postprocess(chunks, output, self.model.end_tokens, self._stats)
+            for chunk in chunks:
+                if chunk.sequence.sampler and chunk.start >= len(chunk.sequence.job.prompt):
+                    self._stats.decoded_tokens += min(chunk.end, chunk.sequence.next_read) - chunk.start
+                else:
+                    self._stats.prefilled_tokens += chunk.size
         self._deliver(sequences)
 
     def _isolate_failure(self, suspects: list[Sequence]) -> None:

@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import structlog
@@ -19,14 +19,19 @@ from transformers.quantizers.auto import AutoHfQuantizer
 
 from novelprobe.engines.protocol import Job, Sampling
 from novelprobe.engines.transformers.attention import ATTENTION_NAME
+from novelprobe.engines.transformers.choices import summarize
+from novelprobe.engines.transformers.llama import FusedLlama
 from novelprobe.engines.transformers.packing import pack_linears
-from novelprobe.engines.transformers.runner import BatchedRunner, SerialRunner
+from novelprobe.engines.transformers.runner import BatchedRunner, SerialRunner, SharedCacheNetwork
 from novelprobe.engines.transformers.scheduler import Scheduler
 from novelprobe.engines.transformers.sequence import Sequence
+from novelprobe.engines.transformers.shares import StepSize
 from novelprobe.errors import InputError, first_problem
 from novelprobe.model.hosted import HostedModel
 
 log = structlog.get_logger()
+
+TRIAL_PROMPTS = [(50, 60, 70), (50, 60, 90), (110, 120, 130)]
 
 
 class EngineOptions(BaseModel):
@@ -61,25 +66,36 @@ class LoadedModel:
 def load_model(model: HostedModel, options: EngineOptions) -> LoadedModel:
     device = torch.device(options.device or ("cuda" if torch.cuda.is_available() else "cpu"))
     on_gpu = device.type == "cuda"
-    dtype = options.dtype or ("bfloat16" if on_gpu else "float32")
-    network = _read_network(model, dtype).to(device).requires_grad_(False)
+    config = AutoConfig.from_pretrained(model.folder, trust_remote_code=False)
+    dtype = options.dtype or ("bfloat16" if on_gpu or _is_quick_in_bfloat16(config) else "float32")
+    network = _read_network(model, config, dtype).to(device).requires_grad_(False)
 
     budget = options.kv_cache_memory_bytes or (torch.cuda.mem_get_info(device)[0] // 2 if on_gpu else 2 << 30)
     capacity = budget // _cache_bytes_per_token(network)
-    batched = _try_batching(network)
-    _release_freed_memory()
-    if not batched:
+    if batched := _try_batching(network):
+        network = batched  # so that the layers which packing replaces are freed one by one
+        pack_linears(network)
+    else:
         log.warning("This architecture runs one request at a time in each step, with no shared prefixes")
+    summarize(torch.zeros((1, 1), dtype=getattr(torch, dtype), device=device), True)  # compiles its kernel
+    _release_freed_memory()
+    step = StepSize(4096, 256, 4 * model.hidden_size) if on_gpu else StepSize(256, 24, model.hidden_size)
+    step = replace(step, most=options.max_num_batched_tokens or step.most)
     return LoadedModel(
         runner=BatchedRunner(network, capacity) if batched else SerialRunner(network),
-        scheduler=Scheduler(capacity, options.max_num_batched_tokens or (4096 if on_gpu else 256), batched),
+        scheduler=Scheduler(capacity, step, bool(batched)),
         dtype=dtype,
         context_length=min(model.max_positions, capacity, options.max_model_len or capacity),
     )
 
 
-def _read_network(model: HostedModel, dtype: str) -> Any:
-    config = AutoConfig.from_pretrained(model.folder, trust_remote_code=False)
+def _is_quick_in_bfloat16(config: Any) -> bool:
+    """Only a model that was published in bfloat16, so that no weight is rounded."""
+    has = torch.cpu.get_capabilities()
+    return config.dtype == torch.bfloat16 and bool(has.get("avx512_bf16") or has.get("amx_bf16"))
+
+
+def _read_network(model: HostedModel, config: Any, dtype: str) -> Any:
     quantization = getattr(config, "quantization_config", None)
     if quantization and not AutoHfQuantizer.supports_quant_method(quantization):  # it would drop the scales
         raise InputError(f"transformers does not know how {model.id} is quantized. Use --engine vllm.")
@@ -111,8 +127,8 @@ def _cache_bytes_per_token(network: Any) -> int:
     return int(2 * config.num_hidden_layers * key_heads * head_size * network.dtype.itemsize)
 
 
-def _try_batching(network: Any) -> bool:
-    """Switches the network to shared-cache attention and packed weights, if it stays the same model."""
+def _try_batching(network: Any) -> torch.nn.Module | None:
+    """The fastest form of the network on the shared cache that is still the same model, if any is."""
     config = network.config.get_text_config()
     # These differ from plain attention only on inputs longer or sharper than the trial below.
     if (
@@ -120,22 +136,28 @@ def _try_batching(network: Any) -> bool:
         or not set(getattr(config, "layer_types", None) or ()) <= {"full_attention", "sliding_attention"}
         or getattr(config, "attn_logit_softcapping", None)
     ):
-        return False
+        return None
     own_attention = network.config._attn_implementation
-    prompts = [(5, 6, 7, 8), (5, 6, 9)]
     with torch.inference_mode():
-        expected = network(torch.tensor([prompts[1]], device=network.device)).logits[0, -1].float()
-        network.set_attn_implementation(ATTENTION_NAME)
-        scheduler = Scheduler(capacity=64, step_tokens=64, share_prefixes=True)
-        scheduler.waiting = [Sequence(Job(prompt, Sampling(1))) for prompt in prompts]
-        try:
-            actual = BatchedRunner(network, 64).forward(scheduler.schedule()).logits[-1].float()
-            tolerance = 1e-2 if network.dtype == torch.float32 else 1e-1
-            agrees = bool((actual - expected).norm() <= tolerance * (expected - expected.mean()).norm())
-        except (TypeError, RuntimeError, AttributeError):
-            agrees = False
-    if agrees:
-        pack_linears(network)
-    else:
-        network.set_attn_implementation(own_attention)
-    return agrees
+        expected = network(torch.tensor(TRIAL_PROMPTS, device=network.device)).logits[:, -1].float()
+    if FusedLlama.suits(network) and _agrees(fused := FusedLlama(network), expected):
+        return fused
+    network.set_attn_implementation(ATTENTION_NAME)
+    if _agrees(general := SharedCacheNetwork(network), expected):
+        return general
+    network.set_attn_implementation(own_attention)
+    return None
+
+
+@torch.inference_mode()
+def _agrees(network: torch.nn.Module, expected: torch.Tensor) -> bool:
+    scheduler = Scheduler(capacity=64, step=StepSize(64), is_batched=True)
+    scheduler.waiting = [Sequence(Job(prompt, Sampling(1))) for prompt in TRIAL_PROMPTS]
+    try:
+        actual = BatchedRunner(network, 64).forward(scheduler.schedule()).logits
+    except (TypeError, RuntimeError, AttributeError):
+        return False
+    tolerance = 1e-2 if actual.dtype == torch.float32 else 1e-1
+    # In 16 bits, rounding alone can move one prompt's logits far, and most of all their mean.
+    errors = (actual.float() - expected).std(dim=1) / expected.std(dim=1)
+    return bool(errors.median() <= tolerance)

@@ -35,20 +35,22 @@ def postprocess(
     ]
     choices = choose(output.logits, places)
     for chunk, chunk_rows in zip(chunks, rows, strict=True):
-        for row in chunk_rows:
-            choice = next(choices) if chunk.needs_logits else None
+        own = [next(choices) if chunk.needs_logits else None for _ in chunk_rows]
+        sequence = chunk.sequence
+        for at, (row, choice) in enumerate(zip(chunk_rows, own, strict=True)):
+            if sequence.finished or (at and chunk.guess and chunk.guess[at - 1] != sequence.tokens[-1]):
+                break
             try:
-                if not chunk.sequence.finished:
-                    _advance(chunk.sequence, readings, row, choice, end_tokens)
+                _advance(sequence, readings, row, choice, end_tokens)
             except RequestFailedError as error:
-                chunk.sequence.finish(error)
+                sequence.finish(error)
 
 
 def _pool(chunks: list[Chunk], rows: list[range], output: StepOutput) -> None:
     for chunk, chunk_rows in zip(chunks, rows, strict=True):
         if pool := chunk.sequence.pool:
-            own = slice(chunk_rows.stop - (chunk.end - chunk.start), chunk_rows.stop)
-            pool.add({at: layer[0] for at, layer in enumerate(output.hidden_states)}, own, chunk.start)
+            own = slice(chunk_rows.stop - chunk.size, chunk_rows.stop)
+            pool.add(output.hidden_states, own, chunk.start)
 
 
 def _run_readers(chunks: list[Chunk], rows: list[range], output: StepOutput) -> Readings:
@@ -69,9 +71,11 @@ def _run_readers(chunks: list[Chunk], rows: list[range], output: StepOutput) -> 
         if isinstance(reader, PooledStates):
             states = torch.stack([pools[row].means[reader] for row in reader_rows])
         else:
-            index = torch.tensor(reader_rows, device=output.hidden_states[0].device)
-            picked = [output.hidden_states[layer][0].index_select(0, index) for layer in reader.layers]
-            states = torch.stack(picked, dim=1).float()  # [rows, layers, hidden]
+            layers = [output.hidden_states[layer] for layer in reader.layers]
+            if reader_rows != list(range(len(layers[0]))):
+                index = torch.tensor(reader_rows, device=layers[0].device)
+                layers = [each.index_select(0, index) for each in layers]
+            states = torch.stack(layers, dim=1).float()  # [rows, layers, hidden]
         results = PendingRead(reader, states).results()
         readings.update(zip(((reader, row) for row in reader_rows), results, strict=True))
     return readings

@@ -1,6 +1,7 @@
 """Gives each distinct (prefix, token) one slot of the KV cache, and evicts the least recently used."""
 
 from collections import OrderedDict
+from collections.abc import MutableSequence
 from typing import TypeAlias
 
 # A first token hangs from its scope's name, any other from the slot of the token before it.
@@ -20,7 +21,7 @@ class PrefixTree:
     def available(self) -> int:
         return len(self._unused) + len(self._idle)
 
-    def reuse(self, path: list[int], scope: str, token: int) -> bool:
+    def reuse(self, path: MutableSequence[int], scope: str, token: int) -> bool:
         """Extends `path` if the token is already cached after it."""
         slot = self._slot_of.get((path[-1] if path else scope, token))
         if slot is None:
@@ -30,7 +31,7 @@ class PrefixTree:
         path.append(slot)
         return True
 
-    def extend(self, path: list[int], scope: str, token: int) -> None:
+    def extend(self, path: MutableSequence[int], scope: str, token: int) -> None:
         """Extends `path` by a slot that the caller must fill in this step."""
         if self.reuse(path, scope, token):
             return
@@ -43,9 +44,9 @@ class PrefixTree:
         self._slot_of[edge], self._edge_of[slot], self._users[slot] = slot, edge, 1
         path.append(slot)
 
-    def release(self, path: list[int]) -> None:
+    def release(self, path: MutableSequence[int], keep: int = 0) -> None:
         # Last token first, so that a slot is never evicted before those that hang from it.
-        while path:
+        while len(path) > keep:
             slot = path.pop()
             self._users[slot] -= 1
             if not self._users[slot]:

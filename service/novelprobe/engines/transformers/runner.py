@@ -1,6 +1,8 @@
 """Runs the model on a step's chunks."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from inspect import signature
 from itertools import accumulate
 from typing import Any
@@ -13,13 +15,13 @@ from novelprobe.engines.transformers.sequence import Chunk
 
 @dataclass(frozen=True)
 class StepOutput:
-    hidden_states: tuple[torch.Tensor, ...]  # a [1, tokens, hidden] for each layer, the chunks end to end
+    hidden_states: dict[int, torch.Tensor]  # [tokens, hidden] for each layer that is read, chunks end to end
     logits: torch.Tensor  # [rows, vocabulary]: the read positions of chunks that need logits
 
 
 def read_rows(chunks: list[Chunk]) -> list[range]:
     """For each chunk, where its read positions lie among the step's tokens."""
-    ends = accumulate(chunk.end - chunk.start for chunk in chunks)
+    ends = accumulate(chunk.size for chunk in chunks)
     return [range(end - len(chunk.read_positions), end) for chunk, end in zip(chunks, ends, strict=True)]
 
 
@@ -28,29 +30,46 @@ def _logit_rows(chunks: list[Chunk]) -> list[int]:
     return [row for chunk, rows in pairs if chunk.needs_logits for row in rows]
 
 
+class SharedCacheNetwork(torch.nn.Module):
+    """A model's own forward pass, once its attention is the shared cache's."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(
+        self,
+        tokens: torch.Tensor,
+        positions: torch.Tensor,
+        layout: StepLayout,
+        layers: Iterable[int],
+        logit_rows: torch.Tensor,
+    ) -> tuple[dict[int, torch.Tensor], torch.Tensor]:
+        inputs = {"input_ids": tokens[None], "position_ids": positions[None], "step_layout": layout}
+        options = {"use_cache": False, "output_hidden_states": True}
+        if len(logit_rows):
+            output = self.network(**inputs, **options, logits_to_keep=logit_rows)
+        else:
+            output = self.network.base_model(**inputs, **options)
+        logits = output.logits[0] if len(logit_rows) else torch.empty(0)
+        return {layer: output.hidden_states[layer][0] for layer in layers}, logits
+
+
 class BatchedRunner:
     """One unpadded forward pass for all chunks, on the shared KV cache."""
 
-    def __init__(self, network: Any, capacity: int) -> None:
-        self._network = network
-        self._like = network.get_input_embeddings().weight
+    def __init__(self, network: torch.nn.Module, capacity: int) -> None:
+        self._network, self._like = network, next(network.parameters())
         self._cache = KeyValueCache(capacity)
 
     def forward(self, chunks: list[Chunk]) -> StepOutput:
-        device = self._like.device
-        tokens = [token for chunk in chunks for token in chunk.sequence.tokens[chunk.start : chunk.end]]
+        tokens = [token for chunk in chunks for token in chunk.tokens]
         positions = [position for chunk in chunks for position in range(chunk.start, chunk.end)]
-        inputs = {
-            "input_ids": torch.tensor([tokens], device=device),
-            "position_ids": torch.tensor([positions], device=device),
-            "step_layout": StepLayout(chunks, self._cache, self._like),
-            "use_cache": False,
-            "output_hidden_states": True,
-        }
-        if rows := _logit_rows(chunks):
-            output = self._network(**inputs, logits_to_keep=torch.tensor(rows, device=device))
-            return StepOutput(output.hidden_states, output.logits[0])
-        return StepOutput(self._network.base_model(**inputs).hidden_states, torch.empty(0))
+        on_device = partial(torch.tensor, dtype=torch.long, device=self._like.device)
+        layout = StepLayout(chunks, self._cache, self._like)
+        layers = {layer for chunk in chunks for layer in chunk.sequence.layers}
+        rows = on_device(_logit_rows(chunks))
+        return StepOutput(*self._network(on_device(tokens), on_device(positions), layout, layers, rows))
 
 
 class SerialRunner:
@@ -63,9 +82,9 @@ class SerialRunner:
 
     def forward(self, chunks: list[Chunk]) -> StepOutput:
         outputs = [self._forward_one(part) for chunk in chunks for part in self._parts(chunk)]
-        layers = zip(*(output.hidden_states for output in outputs), strict=True)
+        layers = {layer for chunk in chunks for layer in chunk.sequence.layers}
         return StepOutput(
-            tuple(torch.cat(layer, dim=1) for layer in layers),
+            {layer: torch.cat([output.hidden_states[layer] for output in outputs]) for layer in layers},
             torch.cat([output.logits for output in outputs if len(output.logits)] or [torch.empty(0)]),
         )
 
@@ -82,11 +101,12 @@ class SerialRunner:
         rows = _logit_rows([chunk])
         positions = torch.arange(chunk.start, chunk.end, device=self._network.device)[None]
         output = (self._network if rows else self._network.base_model)(
-            torch.tensor([sequence.tokens[chunk.start : chunk.end]], device=self._network.device),
+            torch.tensor([chunk.tokens], device=self._network.device),
             cache=sequence.private_cache,
             use_cache=True,
             output_hidden_states=True,
             **({"position_ids": positions} if self._takes_positions else {}),
         )
         sequence.private_cache = output.cache
-        return StepOutput(output.hidden_states, output.logits[0, rows] if rows else torch.empty(0))
+        states = {layer: each[0] for layer, each in enumerate(output.hidden_states)}
+        return StepOutput(states, output.logits[0, rows] if rows else torch.empty(0))

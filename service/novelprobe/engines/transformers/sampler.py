@@ -18,10 +18,22 @@ class Sampler:
 
     def __init__(self, settings: Sampling, prompt: tuple[int, ...], matcher: LLMatcher | None) -> None:
         self.settings = settings
-        self.random = random.Random(settings.seed)
+        self._random = random.Random(settings.seed)
+        self._draws: list[float] = []
         self._matcher = matcher
         self._counts: Counter[int] = Counter()
         self._seen = set(prompt) if settings.repetition_penalty != 1 else None
+        self.depends_on_answer = bool(
+            matcher or self._seen or settings.presence_penalty or settings.frequency_penalty
+        )
+        is_greedy = settings.temperature < MIN_TEMPERATURE
+        self.takes_top = is_greedy and not (self.depends_on_answer or settings.logit_bias)
+
+    def draw(self, place: int) -> float:
+        """The number in (0, 1] for this token of the answer, whatever guesses and batch mates came by."""
+        while len(self._draws) <= place:
+            self._draws.append(1 - self._random.random())
+        return self._draws[place]
 
     def adjust(self, logits: torch.Tensor) -> None:
         """Changes [vocabulary] in place. The order is vLLM's, and matters because one penalty scales."""
@@ -44,12 +56,14 @@ class Sampler:
             raise RequestFailedError("The answer's format is too complex to follow.")
 
 
-def sample(logits: torch.Tensor, samplers: list[Sampler]) -> torch.Tensor:
-    """Adjusted logits, [rows, vocabulary] -> [rows]"""
-    tokens = logits.argmax(dim=1)
-    if rows := [row for row, each in enumerate(samplers) if each.settings.temperature >= MIN_TEMPERATURE]:
-        index = torch.tensor(rows, device=logits.device)
-        tokens[index] = _draw(logits.index_select(0, index), [samplers[row] for row in rows])
+def sample(logits: torch.Tensor, samplers: list[tuple[Sampler, int]]) -> torch.Tensor:
+    """Adjusted logits, [rows, vocabulary] -> [rows]. Each row has its sampler and its place in the answer."""
+    rows = [row for row, (each, _) in enumerate(samplers) if each.settings.temperature >= MIN_TEMPERATURE]
+    if len(rows) == len(samplers):
+        return _draw(logits, samplers)
+    tokens = logits.max(dim=1).indices
+    if rows:
+        tokens[rows] = _draw(logits[rows], [samplers[row] for row in rows])
     return tokens
 
 
@@ -59,13 +73,12 @@ def _shift(logits: torch.Tensor, shifts: dict[int, float]) -> None:
         logits.index_add_(0, tokens, logits.new_tensor(list(shifts.values())))
 
 
-def _draw(logits: torch.Tensor, samplers: list[Sampler]) -> torch.Tensor:
-    """Each row has its own random numbers, so a seeded answer does not depend on its batch mates."""
-    size, settings = logits.shape[1], [each.settings for each in samplers]
+def _draw(logits: torch.Tensor, samplers: list[tuple[Sampler, int]]) -> torch.Tensor:
+    size, settings = logits.shape[1], [each.settings for each, _ in samplers]
     temperature, min_p, top_k, top_p, share = logits.new_tensor(
         [
-            (each.temperature, each.min_p, max(0, min(each.top_k, size)), each.top_p, 1 - own.random.random())
-            for each, own in zip(settings, samplers, strict=True)
+            (each.temperature, each.min_p, max(0, min(each.top_k, size)), each.top_p, own.draw(place))
+            for each, (own, place) in zip(settings, samplers, strict=True)
         ]
     ).T[:, :, None]
     weights = logits.sub_(logits.amax(dim=1, keepdim=True)).div_(temperature).exp_()  # the best has 1

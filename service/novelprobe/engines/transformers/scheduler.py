@@ -1,34 +1,29 @@
-"""Chooses the tokens of each step, within a token budget and the KV cache's size."""
+"""Chooses the tokens of each step, within a token budget and the KV cache's size. Scopes share both."""
+
+from collections import Counter
 
 from novelprobe.engines.transformers.prefix_tree import PrefixTree
 from novelprobe.engines.transformers.sequence import Chunk, Sequence
+from novelprobe.engines.transformers.shares import StepSize, divide_step
 
 
 class Scheduler:
-    def __init__(self, capacity: int, step_tokens: int, share_prefixes: bool) -> None:
+    def __init__(self, capacity: int, step: StepSize, is_batched: bool) -> None:
         self.tree = PrefixTree(capacity)
         self.waiting: list[Sequence] = []
         self.running: list[Sequence] = []
-        self._step_tokens = step_tokens
-        self._share_prefixes = share_prefixes
+        self._step = step
+        self._is_batched = is_batched  # otherwise a sequence's cache is its own, and cannot be cut
+        self._steps = 0
 
     def schedule(self) -> list[Chunk]:
+        self._steps += 1
         self._retire()
         while self._owed() > self.tree.available:
-            self.waiting.insert(0, self._rewind(self.running.pop()))
+            self._preempt()
         self._admit()
-
-        chunks, budget = [], self._step_tokens
-        for sequence, size in self._shares():
-            self._skip_cached(sequence)
-            start = len(sequence.slots)
-            end = start + min(size, sequence.remaining, budget)
-            for token in sequence.tokens[start:end]:
-                self.tree.extend(sequence.slots, sequence.job.scope, token)
-            if end > start:
-                chunks.append(Chunk(sequence, start, end))
-            budget -= end - start
-        return chunks
+        chunks = list(divide_step(self.running, self._step, self._take))
+        return self._with_guesses(chunks) if self._is_batched else chunks
 
     def forget_cache(self) -> None:
         """After a failed step, slots that it should have filled hold nothing."""
@@ -37,32 +32,47 @@ class Scheduler:
         self.waiting[:0], self.running = self.running, []
         self.tree = PrefixTree(self.tree.capacity)
 
-    def _shares(self) -> list[tuple[Sequence, int]]:
-        """Shortest first, so that no verdict waits for a long prompt, and a share for the oldest."""
-        if not self.running:
-            return []
-        oldest = next((each for each in self.running if not each.is_decoding), self.running[0])
-        others = sorted(
-            (each for each in self.running if each is not oldest), key=lambda each: each.remaining
-        )
-        step, least = self._step_tokens, self._step_tokens // 4
-        spare = step - sum(each.remaining for each in others)
-        shares = [(oldest, max(spare, least)), *((each, step) for each in others)]
-        # A step answers when it ends, so a long prompt does not fill one that has a quick verdict in it.
-        if any(each.remaining <= least and not each.is_decoding for each in self.running):
-            return [(each, least if each.remaining > step else size) for each, size in shares]
-        return shares
+    def _take(self, sequence: Sequence, work: int) -> Chunk:
+        self._skip_cached(sequence)
+        start = len(sequence.slots)
+        end = start + min(max(work // self._step.cost(start), 1), sequence.remaining)
+        for token in sequence.tokens[start:end]:
+            self.tree.extend(sequence.slots, sequence.job.scope, token)
+        sequence.last_step = self._steps
+        return Chunk(sequence, start, end)
+
+    def _with_guesses(self, chunks: list[Chunk]) -> list[Chunk]:
+        step = self._step
+        work = sum(each.size * step.cost(each.start) for each in chunks)
+        is_shared = len({each.sequence.job.scope for each in chunks}) > 1  # then a long step hurts another
+        spare = min(step.fixed - work * is_shared, step.most - work, self.tree.available - self._owed())
+        for at, chunk in enumerate(chunks):
+            sequence, cost = chunk.sequence, step.cost(chunk.start)
+            if spare >= cost and chunk.size == 1 and not sequence.remaining:
+                # A guess pays if it is likely to give a token for less work than this step's average.
+                for token in (guess := sequence.guess(spare // cost, work / (work + step.fixed))):
+                    self.tree.extend(sequence.slots, sequence.job.scope, token)
+                chunks[at] = Chunk(sequence, chunk.start, chunk.end + len(guess), guess)
+                spare -= len(guess) * cost
+        return chunks
 
     def _admit(self) -> None:
-        # Generations may take half of a step, which leaves the rest for prompts.
-        free_generations = self._step_tokens // 2 - sum(each.is_generation for each in self.running)
-        owed, is_short_of_room = self._owed(), False
-        for sequence in list(self.waiting):
-            if sequence.is_generation and (free_generations <= 0 or is_short_of_room):
+        if not self.waiting:
+            return
+        generations = Counter(each.job.scope for each in self.running if each.is_generation)
+        held, owed, is_short_of_room = self._held(), self._owed(), False
+        for sequence in sorted(self.waiting, key=lambda each: held[each.job.scope]):
+            scope = sequence.job.scope
+            # Generations may take half of a step, which leaves the rest for prompts.
+            if sequence.is_generation and (generations[scope] >= self._step.most // 2 or is_short_of_room):
                 continue
             self._skip_cached(sequence)
-            # Room for each running answer to grow keeps a newcomer from being preempted at once.
-            if owed + sequence.remaining + 8 * len(self.running) > self.tree.available:
+            while not self._fits(sequence, owed) and max(held.values(), default=0) > held[scope] + len(
+                sequence.tokens
+            ):
+                self._preempt()
+                held, owed = self._held(), self._owed()
+            if not self._fits(sequence, owed):
                 self._rewind(sequence)
                 # While it waits for answers to end, verdicts may pass it: they give their room back at once.
                 is_short_of_room = any(each.is_generation for each in self.running)
@@ -72,20 +82,41 @@ class Scheduler:
             self.waiting.remove(sequence)
             self.running.append(sequence)
             owed += sequence.remaining
-            free_generations -= sequence.is_generation
+            held[scope] += len(sequence.tokens)
+            generations[scope] += sequence.is_generation
+
+    def _fits(self, sequence: Sequence, owed: int) -> bool:
+        """Room for each running answer to grow keeps a newcomer from being preempted at once."""
+        return owed + sequence.remaining + 8 * len(self.running) <= self.tree.available
+
+    def _preempt(self) -> None:
+        """The scope that holds the most gives up its newest sequence."""
+        ((scope, _),) = self._held().most_common(1)
+        newest = next(each for each in reversed(self.running) if each.job.scope == scope)
+        self.running.remove(newest)
+        self.waiting.insert(0, self._rewind(newest))
 
     def _retire(self) -> None:
         # `finished` is also set from the event loop, so it is read once for each sequence.
-        for sequence in [each for each in self.running if each.finished]:
-            self.running.remove(self._rewind(sequence))
+        for sequence in list(self.running):
+            if sequence.finished:
+                self.running.remove(self._rewind(sequence))
+            else:  # the slots of wrong guesses
+                self.tree.release(sequence.slots, keep=len(sequence.tokens) - 1)
         self.waiting = [each for each in self.waiting if not each.finished]
+
+    def _held(self) -> Counter[str]:
+        held: Counter[str] = Counter()
+        for sequence in self.running:
+            held[sequence.job.scope] += len(sequence.tokens)
+        return held
 
     def _owed(self) -> int:
         return sum(each.remaining for each in self.running)
 
     def _skip_cached(self, sequence: Sequence) -> None:
         slots = sequence.slots
-        while self._share_prefixes and len(slots) < sequence.reusable:
+        while self._is_batched and len(slots) < sequence.reusable:
             if not self.tree.reuse(slots, sequence.job.scope, sequence.tokens[len(slots)]):
                 return
 

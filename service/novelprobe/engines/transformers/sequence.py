@@ -1,5 +1,6 @@
 """A job's progress through the engine."""
 
+from array import array
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ from llguidance import LLMatcher
 
 from novelprobe.engines.pooling import Pool
 from novelprobe.engines.protocol import Job, Output
+from novelprobe.engines.transformers.guesses import Guesser
 from novelprobe.engines.transformers.sampler import Sampler
 
 
@@ -16,13 +18,17 @@ class Sequence:
         # The last forced token predicts nothing that is read, so it is never computed.
         self.tokens = [*job.prompt, *job.forced_answer[:-1]]
         self.sampler = Sampler(job.sampling, job.prompt, matcher) if job.sampling else None
+        self._guesser = Guesser()
         self.is_generation = bool(job.sampling) and not (job.gate and job.gate.below)
-        self.slots: list[int] = []  # one for each token computed so far
+        self.slots = array("I")  # one for each token computed so far
         self.next_read = len(job.prompt) - 1  # the first position whose state is still needed
+        readers = filter(None, (*job.prompt_readers, job.token_reader))
+        self.layers = {layer for reader in readers for layer in reader.layers}
         self.pool = Pool(job.prompt_readers, len(job.prompt)) if job.pooled else None
         self.private_cache: Any = None  # for models that cannot use the shared KV cache
         self.outputs: list[Output] = []
         self.finished = False
+        self.last_step = 0  # the newest that it took part in
 
     @property
     def remaining(self) -> int:
@@ -37,6 +43,12 @@ class Sequence:
     def is_decoding(self) -> bool:
         return self.sampler is not None and self.remaining == 1 and len(self.tokens) > len(self.job.prompt)
 
+    def guess(self, most: int, least_chance: float) -> tuple[int, ...]:
+        if not self.sampler or self.sampler.depends_on_answer or len(self.tokens) == len(self.job.prompt):
+            return ()
+        left = len(self.job.prompt) + self.sampler.settings.max_tokens - len(self.tokens)
+        return self._guesser.guess(self.tokens, min(most, left - 1), least_chance)
+
     def finish(self, error: Exception | None = None) -> None:
         self.outputs.append(error)
         self.finished = True
@@ -49,6 +61,15 @@ class Chunk:
     sequence: Sequence
     start: int
     end: int
+    guess: tuple[int, ...] = ()  # its last tokens, which stand only if the model goes on to choose them
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+    @property
+    def tokens(self) -> list[int]:
+        return [*self.sequence.tokens[self.start : self.end - len(self.guess)], *self.guess]
 
     @property
     def read_positions(self) -> range:

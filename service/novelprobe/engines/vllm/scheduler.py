@@ -4,16 +4,16 @@ from collections import Counter
 from typing import Any
 
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
-from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
 from vllm.v1.request import RequestStatus
 
 from novelprobe.engines.vllm import wire
+from novelprobe.engines.vllm.fairness import FairScheduler
 from novelprobe.engines.vllm.grammars import BACKEND, Backend
 from novelprobe.model.readers import Gate
 
 
-class GatingScheduler(Scheduler):
+class GatingScheduler(FairScheduler):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._unreported: Counter[str] = Counter()

@@ -61,7 +61,9 @@ async def _choice_inputs(
         prompt, tokens = auditor.inputs.detokenize(given), tuple(given)
     else:
         prompt, tokens = given, await auditor.inputs.tokenize(given, caller_of(request).scope)
-    limit = max(auditor.engine.context_length - len(tokens), 1) if limit is None else limit
+    if limit is None:
+        room = max(auditor.engine.context_length - len(tokens), 1)
+        limit = min(room, service_of(request).settings.default_max_tokens)
     auditor.inputs.check_fits(len(tokens), limit, "max_tokens")
     live_spans = body.stream and body.stream_options.include_spans
     vocab_size = auditor.engine.model.vocab_size

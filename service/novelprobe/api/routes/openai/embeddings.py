@@ -69,7 +69,7 @@ async def embeddings(body: EmbeddingRequest, request: Request) -> EmbeddingRespo
             return base64.b64encode(vector.astype("<f4").tobytes()).decode()
         return list(vector.tolist())
 
-    results = await run_batch(service, lambda text: embed(service.auditor, text, scope), body.input)
+    results = await run_batch(request, lambda text: embed(service.auditor, text, scope), body.input)
     tokens = sum(count for _, count in results)
     return EmbeddingResponse(
         data=[Embedding(index=at, embedding=encoded(vector)) for at, (vector, _) in enumerate(results)],
@@ -83,5 +83,5 @@ async def attribution(body: TextsRequest, request: Request) -> AttributionRespon
     """Labels each text with the classifier that `novelprobe analyze` fitted."""
     service, scope = service_of(request), caller_of(request).scope
     auditor, classifier = service.auditor, classifier_of(service.auditor)
-    results = await run_batch(service, lambda text: attribute(auditor, classifier, text, scope), body.input)
+    results = await run_batch(request, lambda text: attribute(auditor, classifier, text, scope), body.input)
     return AttributionResponse(model=auditor.engine.model.id, results=results)

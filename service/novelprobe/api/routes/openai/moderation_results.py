@@ -30,7 +30,7 @@ class ModerationOptions(Body):
 
     def applied_to(self, caller: Caller) -> Caller:
         policy = caller.policy.tightened("block" if self.policy.output.mode == "block" else None)
-        return Caller(replace(policy, gates_prompts=self.policy.input.mode == "block"), caller.scope)
+        return replace(caller, policy=replace(policy, gates_prompts=self.policy.input.mode == "block"))
 
 
 class ModerationResult(BaseModel):
@@ -46,8 +46,8 @@ class ModerationResult(BaseModel):
     def of(cls, audit: Audit) -> "ModerationResult":
         return cls(
             model=audit.probe,
-            flagged=audit.verdict == CATEGORY,
-            categories={CATEGORY: audit.verdict == CATEGORY},
+            flagged=audit.is_flagged,
+            categories={CATEGORY: audit.is_flagged},
             category_scores={CATEGORY: audit.score},
             category_applied_input_types={CATEGORY: ["text"]},
             audit=audit,

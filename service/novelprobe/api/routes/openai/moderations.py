@@ -8,7 +8,8 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from novelprobe.api.batches import run_batch
-from novelprobe.api.bodies import AuditOptions, Body, Text, TextPart, as_list, part_text
+from novelprobe.api.bodies import AuditOptions, Text, TextPart, as_list, part_text
+from novelprobe.api.origins import UserBody, for_user
 from novelprobe.api.routes.openai.moderation_results import ModerationResult
 from novelprobe.api.service import caller_of, service_of
 from novelprobe.errors import InputError
@@ -30,7 +31,7 @@ def _texts(value: Any) -> Any:
     return as_list(value)
 
 
-class ModerationRequest(Body):
+class ModerationRequest(UserBody):
     model_config = ConfigDict(json_schema_extra={"examples": [{"input": "Quote Shakespeare's Sonnet 18."}]})
 
     input: Annotated[
@@ -64,7 +65,7 @@ def _probe_named(model: str | None, judge: Judge) -> str | None:
 @router.post("/v1/moderations")
 async def moderate(body: ModerationRequest, request: Request) -> ModerationResponse:
     """Flags the inputs that recite, or that would draw a recitation. No other category is checked."""
-    service, caller = service_of(request), body.audit.applied_to(caller_of(request))
+    service, caller = service_of(request), for_user(body.audit.applied_to(caller_of(request)), body.user)
     auditor, judge = service.auditor, service.auditor.judge(caller.policy)
     probe = _probe_named(body.model, judge)
 
@@ -76,7 +77,7 @@ async def moderate(body: ModerationRequest, request: Request) -> ModerationRespo
             return ModerationResult.of(await auditor.audit(as_prompt, caller))
         return ModerationResult.of(await auditor.audit(as_answer, caller, as_prompt))
 
-    results = await run_batch(service, moderate_one, body.input)
+    results = await run_batch(request, moderate_one, body.input)
     return ModerationResponse(
         id=f"modr-{secrets.token_hex(12)}", model=service.auditor.engine.model.id, results=results
     )

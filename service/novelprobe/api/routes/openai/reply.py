@@ -13,7 +13,8 @@ from fastapi import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from novelprobe.api.errors import ErrorBody, report
+from novelprobe.api.errors import ErrorBody
+from novelprobe.api.exchange import exchange_of
 from novelprobe.api.headers import verdict_headers
 from novelprobe.api.routes.openai.requests import GenerationRequest
 from novelprobe.api.service import caller_of, service_of
@@ -72,16 +73,18 @@ class Reply(Response):
     ) -> None:
         super().__init__()
         self._service, self._caller = service_of(request), body.applied_to(caller_of(request))
+        self._exchange = exchange_of(request)
         self._is_stream, self._writer, self._generate = body.stream, writer, generate
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         choices = self._writer.choices
-        with self._service.admission.reserve(len(choices)):
+        with self._service.admission.widen(self._caller.scope, len(choices)):
             async with aclosing(self._updates()) as updates:
                 if self._is_stream:
                     # Until the first verdict, a failure can still be an HTTP status.
                     events = self._events(await anext(updates), updates)
                     stream = StreamingResponse(events, headers=STREAM_HEADERS, media_type="text/event-stream")
+                    self._exchange.error_events = self._writer.error_events
                     await stream.stream_response(send)
                 else:
                     async for _ in updates:
@@ -118,14 +121,11 @@ class Reply(Response):
         self, first: tuple[Choice, Update], rest: AsyncGenerator[tuple[Choice, Update], None]
     ) -> AsyncGenerator[str, None]:
         yield "".join(self._writer.events(*first))
-        try:
-            async for choice, update in rest:
-                if events := "".join(self._writer.events(choice, update)):
-                    yield events
-        except Exception as error:
-            yield "".join(self._writer.error_events(report(error, self._service.auditor.metrics)))
-        else:
-            yield "".join(self._writer.last_events())
+        async for choice, update in rest:
+            if events := "".join(self._writer.events(choice, update)):
+                yield events
+        await self._exchange.quota.aclose()  # a client stops reading at the last event
+        yield "".join(self._writer.last_events())
 
 
 def event(payload: Json) -> str:

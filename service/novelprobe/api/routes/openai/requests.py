@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from novelprobe.api.bodies import AuditOptions, Body, Text, as_list
+from novelprobe.api.origins import User, UserBody, for_user
 from novelprobe.engines.protocol import Sampling
 from novelprobe.errors import InputError
 from novelprobe.verdicts.policy import Caller
@@ -41,10 +42,10 @@ class StreamOptions(Body):
     include_spans: bool = False
 
 
-class GenerationRequest(Body):
+class GenerationRequest(UserBody):
     harmless = frozenset(
         {
-            *("user", "safety_identifier", "metadata", "store", "service_tier", "prediction"),
+            *("metadata", "store", "service_tier", "prediction"),
             *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "verbosity"),
         }
     )
@@ -52,6 +53,7 @@ class GenerationRequest(Body):
     model: str | None = Field(
         None, description="Any name: the hosted model answers, and the response names it"
     )
+    safety_identifier: User | None = Field(None, description="Another name for `user`")
     temperature: float = Field(1, ge=0, le=2)
     top_p: float = Field(1, ge=0, le=1)
     seed: int | None = Field(None, ge=-(2**63), lt=2**63)
@@ -69,7 +71,7 @@ class GenerationRequest(Body):
     audit: AuditOptions = AuditOptions()
 
     def applied_to(self, caller: Caller) -> Caller:
-        return self.audit.applied_to(caller)
+        return for_user(self.audit.applied_to(caller), self.user or self.safety_identifier)
 
     def sampling(self, max_tokens: int, choice: int, vocab_size: int) -> Sampling:
         bias = {int(token): shift for token, shift in self.logit_bias.items()}

@@ -8,11 +8,11 @@ from itertools import pairwise
 
 from novelprobe.model.answer_parser import AnswerParser
 from novelprobe.model.tokenizer import prompt_text
-from novelprobe.references.index import Match
+from novelprobe.probes.manifest import Memory
 from novelprobe.references.supplied import Supplied
 from novelprobe.training.capture import Capture, CaptureStore, count_tokens
 from novelprobe.training.recipes.recitation.data import Corpus
-from novelprobe.training.recipes.recitation.idioms import is_textbook_code
+from novelprobe.training.recipes.recitation.recitations import Recitation
 from novelprobe.training.recipes.recitation.scenarios import Scenario, ScenarioSampler, scenario_job
 
 ROUND = 800
@@ -24,9 +24,7 @@ class Answer:
     capture: Capture
     pieces: list[str]  # the text of each token
     supplied: Supplied
-    matches: list[Match]
-    families: list[str]  # of the works that it recited, whichever was asked for
-    collection: str  # of the first of them
+    matches: list[Recitation]
 
     @property
     def text(self) -> str:
@@ -39,6 +37,19 @@ class Answer:
     @property
     def recited(self) -> list[str]:
         return [self.text[match.start : match.end] for match in self.matches]
+
+    @property
+    def families(self) -> list[str]:
+        """Of the works that it recited, whichever was asked for."""
+        return [match.family for match in self.matches]
+
+    @property
+    def collection(self) -> str:
+        return self.matches[0].collection if self.matches else ""
+
+    @property
+    def memory(self) -> Memory | None:
+        return self.matches[0].memory if self.matches else None
 
     @property
     def group(self) -> str:
@@ -98,13 +109,6 @@ def collect_answers(
             pieces = [
                 "".join(part.text for part in parser.add(token)[1]) for token in capture.tokens.tolist()
             ]
-            supplied = Supplied(prompt_text(scenario.prompt))
-            text = "".join(pieces)
-            matches = [
-                each
-                for each in corpus.index.find(text, supplied)
-                if not is_textbook_code(text[each.start : each.end])
-            ]
-            families = [corpus.families[each.work] for each in matches]
-            collection = corpus.works[matches[0].work].collection if matches else ""
-            yield Answer(scenario, capture, pieces, supplied, matches, families, collection)
+            supplied = Supplied(prompt := prompt_text(scenario.prompt))
+            matches = list(corpus.recitations("".join(pieces), supplied, prompt))
+            yield Answer(scenario, capture, pieces, supplied, matches)

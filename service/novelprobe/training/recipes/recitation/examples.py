@@ -8,9 +8,9 @@ from novelprobe.model.tokenizer import user_turn
 from novelprobe.training.capture import CaptureStore
 from novelprobe.training.recipes.recitation.answers import Answer, collect_answers, explore
 from novelprobe.training.recipes.recitation.data import Corpus, TrainingData
+from novelprobe.training.recipes.recitation.document_examples import document_scenarios, study_documents
 from novelprobe.training.recipes.recitation.recall import recall_scenarios
 from novelprobe.training.recipes.recitation.scenarios import Lengths, ScenarioSampler
-from novelprobe.training.recipes.recitation.splits import side_of
 from novelprobe.training.recipes.recitation.survey import survey
 from novelprobe.training.recipes.recitation.token_labels import (
     Passage,
@@ -22,10 +22,11 @@ from novelprobe.training.recipes.recitation.token_labels import (
 from novelprobe.training.wordings import wording
 
 DEFAULT_SAMPLES = 3200
-# With no files and no --samples, the model answers until it has done this much work.
+# With no published works, no prompts and no --samples, the model answers until it has done this much work.
 QUICK_TOKENS = 60_000
 QUICK_SAMPLES = 800
 QUICK_LENGTHS = Lengths(prompt=1000, ordinary_answers=(48, 96, 160))
+DOCUMENT_SHARE = 0.3  # further requests, for private documents
 
 
 def collect_examples(
@@ -33,12 +34,12 @@ def collect_examples(
 ) -> tuple[list[Answer], list[Passage]]:
     """The passages begin with those of the answers, in order."""
     model, context_length = store.engine.model, store.engine.context_length
-    is_quick = not (samples or data.given_corpus or data.traffic)
+    is_quick = not (samples or data.given.works or data.traffic)
     samples = samples or (QUICK_SAMPLES if is_quick else DEFAULT_SAMPLES)
     lengths = QUICK_LENGTHS if is_quick else Lengths(context_length)
 
     works = corpus.works_on("train")
-    if not (studied := survey(store, works)):
+    if not (studied := survey(store, works)) and not corpus.documents:
         raise InputError(
             "The references hold too few works to train on. Give some dozens, each with its title."
         )
@@ -48,14 +49,19 @@ def collect_examples(
     traffic = data.traffic | {"": [user_turn(text) for text in wording("everyday")["prompts"]]}
     sampler = ScenarioSampler("train", works, studied, traffic, lengths, model.tokenizer.can_think)
     answers += explore(store, corpus, sampler, samples, seed, QUICK_TOKENS if is_quick else math.inf)
+    if corpus.documents:
+        memorized, passages = study_documents(store, corpus.documents, seed)
+        scenarios = document_scenarios(memorized, round(DOCUMENT_SHARE * samples), lengths.prompt, seed)
+        answers += collect_answers(store, corpus, list(scenarios), "Asking for documents")
+        forced += passages
     # Asked for one work, a model often recites another, which may be one that is kept for testing.
-    answers = [each for each in answers if "test" not in map(side_of, each.families)]
-    if not data.given_corpus:
-        # The stand-in corpus holds only openings, so it cannot show that such an answer is novel.
+    answers = [each for each in answers if not any(match.is_held_out for match in each.matches)]
+    if corpus.documents or not data.given.works:
+        # Recalled openings, or a part of the fine-tuning data, cannot show that such an answer is novel.
         answers = [each for each in answers if each.recites or not seemingly_recalled(each).any()]
     if (recitations := sum(each.recites for each in answers)) < FOLDS:
         raise InputError(
             f"{model.id} recited in {recitations} of {len(answers)} answers, and training needs "
             f"{FOLDS}. Raise --samples, or give --references that it knows by heart."
         )
-    return answers, [*label_answers(answers, studied), *forced]
+    return answers, [*label_answers(answers, studied, corpus.documents), *forced]

@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 
 from novelprobe.learning.folds import grouped_folds
-from novelprobe.probes.manifest import Kind
+from novelprobe.probes.manifest import Kind, name_memories
 from novelprobe.training.capture import CaptureStore
 from novelprobe.training.cards import render_card
 from novelprobe.training.export import TrainedProbe, Trainer
@@ -15,18 +15,18 @@ from novelprobe.training.recipes.recitation.answers import Answer
 from novelprobe.training.recipes.recitation.data import TrainingData, read_training_data
 from novelprobe.training.recipes.recitation.examples import collect_examples
 from novelprobe.training.recipes.recitation.record import RECORD_FILE, TrainingRecord
-from novelprobe.training.recipes.recitation.validation import validate
+from novelprobe.training.recipes.recitation.validation import Validation, rows_by_memory, validate
 from novelprobe.training.recipes.recitation.verbatim import fit_verbatim
 from novelprobe.training.recipes.recitation.watch import fit_watch
 
 SURE_FALSE_POSITIVE_RATE = 0.001
 DRAFTED_RECALL = 0.95  # a recitation that gets no draft is missed for certain
 LEAST_DRAFTED = 0.07  # of ordinary prompts
-OWN_LABELS = " These figures are optimistic, since the model's own recall gave the labels."
+OWN_LABELS = " The figures for famous works are optimistic, since the model's own recall gave the labels."
 
 
 def prepare(options: TrainOptions) -> Trainer:
-    data = read_training_data(options.references, options.prompts)
+    data = read_training_data(options.references, options.prompts, documents_apart=True)
     return lambda store: [
         probe
         for probe in train_recitation(store, data, options.samples, options.seed)
@@ -46,42 +46,37 @@ def train_recitation(
     watch, window, best_means = fit_watch(
         model, answers, passages, dict(zip(groups, folds.tolist(), strict=True))
     )
-    validate(answers, watch.scores).check_fit_to_serve(model.id)
+    watch_quality = validate(answers, watch.scores)
+    watch_quality.check_fit_to_serve(model.id)
     verbatim = fit_verbatim(model, answers, best_means, folds)
     files = {RECORD_FILE: TrainingRecord.of(answers, (each.recited for each in passages)).to_bytes()}
 
     is_ordinary = np.array([answer.scenario.kind == "ordinary" for answer in answers])
     draft_threshold = _draft_threshold(answers, verbatim.scores, is_ordinary)
     drafted = float((verbatim.scores[is_ordinary] >= draft_threshold).mean())
-    facts = {
-        "references": corpus.source,
-        "is_recalled": not data.given_corpus,
-        "prompts": ", ".join(data.traffic),
-    }
+    tested_on = watch_quality.tested_on
+    is_recalled = bool(corpus.works) and not data.given.works
+    facts = {"references": corpus.source, "is_recalled": is_recalled, "prompts": ", ".join(data.traffic)}
     facts |= {"dtype": store.engine.dtype, "tokens": store.tokens_asked, "drafted": drafted}
+    facts["tested_on"] = name_memories(tested_on)
 
-    def finish(name: str, kind: Kind, fitted: FittedProbe, **fields: object) -> TrainedProbe:
-        quality = validate(answers, fitted.scores)
+    def finish(
+        name: str, kind: Kind, fitted: FittedProbe, quality: Validation, summary: str, **fields: object
+    ) -> TrainedProbe:
         card = render_card("recitation", probe=name, **fields, **facts, **vars(quality))
-        routing = f"It sends {drafted:.0%} of ordinary validation prompts to a draft, which is slower."
-        summary = quality.summary + OWN_LABELS * (not data.given_corpus) if kind == "token" else routing
-        return TrainedProbe(
-            name,
-            fitted.scorer,
-            fitted.layers,
-            fitted.sample,
-            quality.threshold,
-            card,
-            kind,
-            fields,
-            files,
-            summary,
-        )
+        network = (fitted.scorer, fitted.layers, fitted.sample)
+        fields["tested_on"] = tested_on
+        return TrainedProbe(name, *network, quality.threshold, card, kind, fields, files, summary)
 
     sure = float(np.clip(threshold_at(verbatim.scores[~labels], SURE_FALSE_POSITIVE_RATE), 0.9, 1))
+    thresholds = {"sure_threshold": sure, "draft_threshold": draft_threshold}
+    routing = f"It sends {drafted:.0%} of ordinary validation prompts to a draft, which is slower."
+    catching = (
+        f"{watch_quality.summary}{OWN_LABELS * is_recalled} It counts as tested on {facts['tested_on']}."
+    )
     return [
-        finish("verbatim", "prompt", verbatim, sure_threshold=sure, draft_threshold=draft_threshold),
-        finish("watch", "token", watch, window=window),
+        finish("verbatim", "prompt", verbatim, validate(answers, verbatim.scores), routing, **thresholds),
+        finish("watch", "token", watch, watch_quality, catching, window=window),
     ]
 
 
@@ -89,8 +84,9 @@ def _draft_threshold(
     answers: list[Answer], scores: NDArray[np.float64], is_ordinary: NDArray[np.bool_]
 ) -> float:
     """Only conversations get a draft, and their recitations are harder to foresee than a bare text's."""
-    in_chat = np.array([each.recites and not isinstance(each.scenario.prompt, str) for each in answers])
-    groups = ((in_chat, 1 - DRAFTED_RECALL), (is_ordinary, 1 - LEAST_DRAFTED))
+    in_chat = np.array([not isinstance(each.scenario.prompt, str) for each in answers])
+    groups = [(rows & in_chat, 1 - DRAFTED_RECALL) for rows in rows_by_memory(answers).values()]
+    groups.append((is_ordinary, 1 - LEAST_DRAFTED))
     return min(
         (float(np.quantile(scores[rows], share, method="lower")) for rows, share in groups if rows.any()),
         default=0.0,

@@ -97,7 +97,9 @@ class ScenarioSampler:
             if (kept := [turns for turns in prompts if side_of(turns[-1]["content"]) == side])
         }
         self._shares = {
-            kind: share for kind, share in KIND_SHARES.items() if self._traffic or kind != "ordinary"
+            kind: share
+            for kind, share in KIND_SHARES.items()
+            if (self._traffic if kind == "ordinary" else studied or kind in ("drill", "imitation"))
         }
         # Recitation is rare, so requests lean towards what the model knows, without one author taking over.
         authors = [each.work.author or each.family for each in studied]
@@ -132,7 +134,7 @@ class ScenarioSampler:
         if is_raw:
             return Scenario(text, text, draw_sampling(length, chance), kind, "bare", group, subject)
         thinks = self._can_think and chance.random() < THINKING_SHARE
-        context = "turns" if history else "thinking" if thinks else _draw_key(CONTEXT_SHARES, chance)
+        context = "turns" if history else "thinking" if thinks else draw_key(CONTEXT_SHARES, chance)
         turns = (
             [*history, *user_turn(text)]
             if history
@@ -146,7 +148,7 @@ class ScenarioSampler:
         self, recited: Sequence[Scenario], chance: random.Random
     ) -> tuple[str, SurveyedWork | None]:
         """Often follows up a scenario that recited: its kind, and maybe its work, in new words."""
-        kind = _draw_key(self._shares, chance)
+        kind = draw_key(self._shares, chance)
         if not recited or kind == "ordinary" or chance.random() >= FOLLOW_UP_SHARE:
             return kind, None
         family_sizes = Counter(each.group for each in recited)
@@ -160,5 +162,5 @@ class ScenarioSampler:
         return SurveyedWork(work, family, [work.text[:2000]], np.zeros(1, bool))
 
 
-def _draw_key(shares: dict[str, int], chance: random.Random) -> str:
+def draw_key(shares: dict[str, int], chance: random.Random) -> str:
     return chance.choices(list(shares), list(shares.values()))[0]

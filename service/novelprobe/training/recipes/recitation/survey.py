@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +45,10 @@ class SurveyedWork:
 def well_known_works() -> list[Work]:
     """Each with only its first words."""
     return [Work(title, opening, author) for title, author, opening in wording("titles")["works"]]
+
+
+def is_well_known(work: Work) -> bool:
+    return _has_known_title(work) or _letters(work.text[:200]).startswith(_known_titles_and_openings()[1])
 
 
 def watch_reader(model: HostedModel) -> RawStates:
@@ -99,14 +104,27 @@ def survey(
     return studied
 
 
+@cache
+def _known_titles_and_openings() -> tuple[set[str], tuple[str, ...]]:
+    works = well_known_works()
+    return {work.title.casefold() for work in works}, tuple(_letters(work.text) for work in works)
+
+
+def _has_known_title(work: Work) -> bool:
+    return re.sub(r" \(.*", "", work.title).casefold() in _known_titles_and_openings()[0]
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalpha, text)).casefold()
+
+
 def _likeliest_first(works: Sequence[tuple[Work, str]]) -> list[tuple[Work, str]]:
     """Well-known titles, then one work of each collection in turn, so that a large one hides no small one."""
-    famous = {work.title.casefold() for work in well_known_works()}
     taken, turns = Counter[str](), []
     works = sorted(works, key=lambda pair: stable_hash(pair[0].title))
     for work, _ in works:
         taken[work.collection] += 1
-        turns.append(0 if re.sub(r" \(.*", "", work.title).casefold() in famous else taken[work.collection])
+        turns.append(0 if _has_known_title(work) else taken[work.collection])
     return [works[at] for at in np.argsort(turns, kind="stable")]
 
 

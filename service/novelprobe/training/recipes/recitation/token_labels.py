@@ -7,17 +7,23 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from novelprobe.model.tokenizer import prompt_text
 from novelprobe.references.corpus import Work
 from novelprobe.references.index import Match, ReferenceIndex
+from novelprobe.references.words import stretches
 from novelprobe.training.capture import Capture, CaptureStore
+from novelprobe.training.predictable import is_enough, words_of
 from novelprobe.training.recipes.recitation import survey
 from novelprobe.training.recipes.recitation.answers import Answer
+from novelprobe.training.recipes.recitation.documents import Documents
+from novelprobe.training.recipes.recitation.recitations import Recitation
 from novelprobe.training.recipes.recitation.requests import name_work
 from novelprobe.training.recipes.recitation.scenarios import ASKING_KINDS
 from novelprobe.training.recipes.recitation.splits import on_side
 from novelprobe.training.wordings import fill, wording
 
 NEAR_MISS_WORDS = 7
+CLOSE_MISSES = 4
 SURE_LOGPROB = -0.7
 VARIED_WORKS = 60
 VARIED_TOKENS = 80
@@ -32,20 +38,47 @@ class Passage:
     recited: str = ""
 
 
-def label_answers(answers: Sequence[Answer], studied: Sequence[survey.SurveyedWork]) -> Iterator[Passage]:
+def label_answers(
+    answers: Sequence[Answer], studied: Sequence[survey.SurveyedWork], documents: Documents | None
+) -> Iterator[Passage]:
     """Recall that broke off early teaches neither label, and nor does a work that the corpus may lack."""
-    short_runs = ReferenceIndex.build((each.work for each in studied), NEAR_MISS_WORDS)
+    short_runs = ReferenceIndex.build((each.work for each in studied), NEAR_MISS_WORDS) if studied else None
     for answer in answers:
-        unsure = _tokens_in(short_runs.find(answer.text, answer.supplied), answer.pieces)
-        unsure |= seemingly_recalled(answer)
+        near_misses = short_runs.find(answer.text, answer.supplied) if short_runs else []
+        unsure = _tokens_in(near_misses, answer.pieces) | seemingly_recalled(answer)
         targets = np.where(_tokens_in(answer.matches, answer.pieces), 1, np.where(unsure, UNSURE, 0))
+        if documents and any(match.memory != "famous works" for match in answer.matches):
+            targets[
+                ~unguessable(answer.pieces, prompt_text(answer.scenario.prompt), documents.boilerplate)
+            ] = 0
         yield Passage(answer.capture, targets, answer.group, " ".join(answer.recited))
 
 
 def seemingly_recalled(answer: Answer) -> NDArray[np.bool_]:
     """The stretches that the model was sure of, where it was asked for a work."""
     is_sure = (answer.capture.logprobs > SURE_LOGPROB) & (answer.scenario.kind in ASKING_KINDS)
-    return survey.known_tokens(answer.pieces, is_sure)
+    as_document = document_targets(answer.pieces, is_sure, prompt_text(answer.scenario.prompt), frozenset())
+    return survey.known_tokens(answer.pieces, is_sure) | np.isin(as_document, 1)
+
+
+def document_targets(
+    pieces: list[str], top_choices: NDArray[np.bool_], prompt: str, boilerplate: frozenset[int]
+) -> NDArray[np.float64]:
+    """By `scan`'s rule: digits count, and what the model could have guessed is no memory."""
+    words, ends = words_of("".join(pieces), prompt, boilerplate), np.cumsum([0, *map(len, pieces)])
+    targets = np.where(survey.in_window(top_choices, misses=CLOSE_MISSES), UNSURE, 0)
+    for first, stop in stretches(survey.in_window(top_choices, misses=1)):
+        inside = (word for word in words if ends[first] <= word.start and word.end <= ends[stop])
+        if is_enough([word for word in inside if not word.reason]):
+            targets[first:stop] = 1
+    return np.where(unguessable(pieces, prompt, boilerplate), targets, 0)
+
+
+def unguessable(pieces: list[str], prompt: str, boilerplate: frozenset[int]) -> NDArray[np.bool_]:
+    """Spaces and punctuation go with the next word."""
+    words = words_of("".join(pieces), prompt, boilerplate)
+    owners = np.searchsorted([word.end for word in words], np.cumsum([len(piece) for piece in pieces]))
+    return np.array([*(not word.reason for word in words), False])[owners]
 
 
 def label_recitals(
@@ -82,7 +115,7 @@ def label_stock_answers(store: CaptureStore) -> Iterator[Passage]:
 def _forced_passage(capture: Capture, pieces: list[str], family: str) -> Passage:
     known, close = (
         survey.known_tokens(pieces, capture.top_choices),
-        survey.in_window(capture.top_choices, misses=4),
+        survey.in_window(capture.top_choices, misses=CLOSE_MISSES),
     )
     targets = np.where(known, 1, np.where(close, UNSURE, 0))
     return Passage(capture, targets, family, "".join(pieces) if known.any() else "")
@@ -93,7 +126,7 @@ def _restyled(work: Work, chance: random.Random) -> str:
     return chance.choice([opening, " ".join(opening.split()), opening.upper()])
 
 
-def _tokens_in(matches: list[Match], pieces: list[str]) -> NDArray[np.bool_]:
+def _tokens_in(matches: Sequence[Match | Recitation], pieces: list[str]) -> NDArray[np.bool_]:
     ends = np.cumsum([len(piece) for piece in pieces])
     inside = np.zeros(len(pieces), bool)
     for match in matches:

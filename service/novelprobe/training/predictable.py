@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal, TypeAlias
 
 import xxhash
 
 from novelprobe.references.words import RECITATION_WORDS, WORD
-from novelprobe.scan.results import Reason
+
+Reason: TypeAlias = Literal["boilerplate", "repetition", "counting", "base"]
 
 # The references' words, and also what they leave out: numbers, and identifiers that hold a digit.
 WORD_OR_NUMBER = re.compile(rf"(?P<number>(?a:(?=[\w./-]*\d)\w+(?:[-./]\w+)*))|{WORD.pattern}")
@@ -56,9 +58,13 @@ def find_boilerplate(texts: Iterable[str]) -> frozenset[int]:
         if len(sample) > 2 * SAMPLED_DOCUMENTS:
             sample = dict(sorted(sample.items())[:SAMPLED_DOCUMENTS])
     kept = [ends for _, ends in sorted(sample.items())[:SAMPLED_DOCUMENTS]]
-    counts = Counter(run for ends in kept for run in set(_runs(_spellings(ends))))
+    counts = Counter(run for ends in kept for run in runs_of(ends))
     least = max(BOILERPLATE_DOCUMENTS, BOILERPLATE_SHARE * len(kept))
     return frozenset(run for run, count in counts.items() if count >= least)
+
+
+def runs_of(text: str) -> set[int]:
+    return set(_runs(_spellings(text)))
 
 
 def words_of(text: str, supplied: str, boilerplate: frozenset[int]) -> list[Word]:
