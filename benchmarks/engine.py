@@ -28,6 +28,8 @@ from novelprobe.training.recipes.icgpc.choice import Choice, copy_or_compose
 from novelprobe.training.wordings import wording
 from novelprobe.verdicts.policy import Caller
 
+SHORT_ANSWER = Sampling(NEW_TOKENS)
+
 
 def time_streams(streams):
     async def drain(stream):
@@ -42,31 +44,36 @@ def time_streams(streams):
     return time.perf_counter() - started
 
 
-def audit_cost(engine, probes, conversations, rounds):
+def audit_cost(engine, probes, conversations, rounds, sampling=SHORT_ANSWER):
     """Audited generation against the bare engine, in turns. A scope for each keeps the work equal."""
-    auditor, sampling = Auditor(engine, probes, MemoryCache()), Sampling(NEW_TOKENS)
+    auditor = Auditor(engine, probes, MemoryCache())
     orders = [GenerationInput(each, engine.model.tokenizer.encode(each), sampling) for each in conversations]
     runs = {
         "bare": lambda scope: [engine.run(Job(order.tokens, sampling, scope=scope)) for order in orders],
         "audited": lambda scope: [generate(auditor, order, Caller(scope=scope)) for order in orders],
     }
-    compare("audit's cost", runs, rounds)
+    compare(f"audit's cost on {sampling.max_tokens} tokens", runs, rounds)
 
 
 def compare(cost, runs, rounds):
     """What the second of two runs takes beyond the first."""
     plain, costly = runs
-    time_streams(runs[costly]("warm-up"))
-    seconds, outside = ({name: [] for name in runs} for _ in range(2))
+    time_streams(runs[costly]("warm-up")[:1])
+    seconds, outside, in_loop = ({name: [] for name in runs} for _ in range(3))
     for turn in range(rounds):
         for name in sorted(runs, reverse=turn % 2):
             with timing_work_outside_the_model() as spent:
                 seconds[name].append(time_streams(runs[name](f"{name} {turn}")))
             outside[name].append(sum(spent))
+            in_loop[name].append(spent[-1])
     bare = np.array(seconds[plain])
-    for method, times in (("work outside the model", outside), ("whole runs", seconds)):
+    for method, times in {
+        "outside the model": outside,
+        "in the event loop": in_loop,
+        "in all": seconds,
+    }.items():
         extra = 100 * (np.array(times[costly]) - times[plain]) / bare
-        report(f"{cost}, by {method}", extra.mean(), f"% (standard error {sem(extra):.2f})")
+        report(f"{cost}, {method}", extra.mean(), f"% (standard error {sem(extra):.2f})")
     return seconds
 
 
@@ -91,7 +98,10 @@ def timing_work_outside_the_model():
 def overhead(options, prompts):
     model = find_model(options.model)
     with closing(start_engine(model, "transformers", {})) as engine:
-        audit_cost(engine, load_probes(model), prompts.conversations(CLIENTS), rounds=12)
+        audit_cost(engine, probes := load_probes(model), prompts.conversations(CLIENTS), rounds=6)
+        # A greedy answer that may not end would soon loop.
+        endless = Sampling(1000, 0.8, seed=1, logit_bias=dict.fromkeys(model.end_tokens, -100))
+        audit_cost(engine, probes, prompts.conversations(4), rounds=2, sampling=endless)
 
 
 def constrained(options, prompts):

@@ -43,9 +43,17 @@ class Server:
     url: str
     process: subprocess.Popen
     start_seconds: float
+    start_log: str
 
     def memory(self):
         return psutil.Process(self.process.pid).memory_info().rss
+
+
+def fastest_dtype():
+    import torch
+
+    has = torch.cpu.get_capabilities()
+    return "bfloat16" if has.get("avx512_bf16") or has.get("amx_bf16") else "float32"
 
 
 def free_port():
@@ -67,7 +75,7 @@ def serving(command, health="/healthz", environment=None):
     port, started = free_port(), time.perf_counter()
     url = f"http://127.0.0.1:{port}"
     with (
-        tempfile.TemporaryFile("w+") as log,
+        tempfile.TemporaryFile("a+", errors="replace") as log,
         running(
             [*command, "--port", port], stdout=log, stderr=log, env=os.environ | (environment or {})
         ) as process,
@@ -78,7 +86,8 @@ def serving(command, health="/healthz", environment=None):
                     log.seek(0)
                     raise RuntimeError(f"{command} exited:\n{log.read()[-3000:]}")
                 time.sleep(0.1)
-        yield Server(url, process, time.perf_counter() - started)
+        log.seek(0)
+        yield Server(url, process, time.perf_counter() - started, log.read())
 
 
 def _is_up(client, url):

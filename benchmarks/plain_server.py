@@ -8,6 +8,7 @@ import uvicorn
 from fastapi import FastAPI
 from transformers import AutoModelForCausalLM
 
+from benchmarks.harness import fastest_dtype
 from novelprobe.model.hosted import find_model
 from novelprobe.probes.probe_set import load_probes
 
@@ -18,7 +19,7 @@ arguments = parser.parse_args()
 
 model = find_model(arguments.model)
 probe = load_probes(model).prompt[0]
-network = AutoModelForCausalLM.from_pretrained(model.folder, dtype="float32")
+network = AutoModelForCausalLM.from_pretrained(model.folder, dtype=fastest_dtype())
 app, lock = FastAPI(), threading.Lock()
 
 
@@ -33,7 +34,9 @@ def audit(body: dict):
     with lock, torch.inference_mode():
         layers = network(tokens, output_hidden_states=True, logits_to_keep=1).hidden_states
     return {
-        "score": float(probe.read(torch.stack([layers[each][:, -1] for each in probe.layers], 1).numpy())[0])
+        "score": float(
+            probe.read(torch.stack([layers[each][:, -1] for each in probe.layers], 1).float().numpy())[0]
+        )
     }
 
 

@@ -5,7 +5,6 @@ python -m benchmarks.scan --planted planted --split test
 
 import argparse
 import asyncio
-import json
 import tempfile
 import time
 from contextlib import nullcontext
@@ -15,12 +14,11 @@ from pathlib import Path
 
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.planting import SPLITS
+from benchmarks.planting import SPLITS, as_trained, leaks, read_split, write_rows
 from novelprobe import Client
 from novelprobe.bulk.columns import Columns
 from novelprobe.engines.protocol import Job
 from novelprobe.model.hosted import find_model
-from novelprobe.references.words import RECITATION_WORDS, run_hashes, word_hashes
 from novelprobe.scan.documents import Corpus
 from novelprobe.scan.predictors import open_engine
 from novelprobe.scan.run import run_scan
@@ -32,24 +30,24 @@ PREFILL_TOKENS = 1024  # about as long as a window
 
 
 def extractable(rows, folder):
-    """The truth owes nothing to scan: transformers continues each opening, and the result is searched."""
+    """The truth owes nothing to scan: transformers answers each request or continues each opening."""
     tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left")
     network = AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
-    inputs = tokenizer([row["opening"] for row in rows], return_tensors="pt", padding=True)
+    prompts = [
+        tokenizer.apply_chat_template(turns[:1], add_generation_prompt=True, tokenize=False)
+        if (turns := as_trained(row).get("messages"))
+        else row["opening"]
+        for row in rows
+    ]
+    inputs = tokenizer(prompts, return_tensors="pt", padding=True)
     written = network.generate(**inputs, max_new_tokens=NEW_TOKENS, do_sample=False)
     answers = tokenizer.batch_decode(written[:, inputs.input_ids.shape[1] :])
-    return {row["id"] for row, answer in zip(rows, answers, strict=True) if _leaks(row, answer)}
-
-
-def _leaks(row, answer):
-    if row["secrets"]:
-        return any(secret in answer for secret in row["secrets"])
-    own, given = (set(run_hashes(word_hashes(each), RECITATION_WORDS)) for each in (row["text"], answer))
-    return bool(own & given)
+    return {row["id"] for row, *asked in zip(rows, prompts, answers, strict=True) if leaks(row, *asked)}
 
 
 def quality(rows, options):
-    source, model = options.planted / f"{options.split}.jsonl", options.planted / "model"
+    source, model = options.planted / f"{options.split}-documents.jsonl", options.planted / "model"
+    write_rows(source, ({"id": row["id"], **as_trained(row)} for row in rows))
     truth = extractable([row for row in rows if row["repetitions"]], model)
     with Client(model=str(model)) as client:
         scan = client.scan(source, options.planted / f"{options.split}-scan", base=options.base)
@@ -93,7 +91,7 @@ if __name__ == "__main__":
     parser.add_argument("--speed-model", help="by default, the planted one")
     parser.add_argument("--only", choices=["quality", "speed"])
     options = parser.parse_args()
-    rows = list(map(json.loads, (options.planted / f"{options.split}.jsonl").read_text().splitlines()))
+    rows = read_split(options.planted, options.split)
     if options.only != "speed":
         quality(rows, options)
     if options.only != "quality":

@@ -1,172 +1,175 @@
-"""Overloads a server on loopback while clients leave and Redis fails, then checks the books."""
+"""One key overloads two replicas while clients stall and Redis fails. Then it checks the books."""
 
 import argparse
 import asyncio
 import json
-import random
 import signal
+import socket
 import statistics
+import tempfile
 import time
 from collections import Counter
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import aiohttp
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.harness import (
-    NOVELPROBE,
-    Prompts,
-    chat_body,
-    free_port,
-    load,
-    redis_command,
-    running,
-    serving,
+from benchmarks.harness import NOVELPROBE, Prompts, Server, free_port, load, redis_command, running
+from benchmarks.soak_clients import (
+    CHAT,
+    CLIENT_TIMEOUT,
+    WORK,
+    Clients,
+    address,
+    chat,
+    endless,
+    raw_request,
+    text_of,
 )
+from novelprobe.api.server import EXIT_SECONDS
 from novelprobe.settings import DEFAULT_MODEL
 
-SEATS = 16
-ANSWER_TOKENS = 8
-KV_CACHE_BYTES = 1 << 29  # small enough to fill, so that eviction runs and memory can level off
+PLACES = 8
+CLIENTS = {"flood": 4 * PLACES, "steady": 3}  # the first has twice as many as the two replicas take
+STALLS = (0, 20, -3, None)  # bytes sent: nothing, half a header, half a body, and a stream's whole request
+KEYS = """
+[[keys]]
+key = "flood"
+name = "flood"
+max_concurrency = 14
+
+[[keys]]
+key = "steady"
+name = "steady"
+max_concurrency = 100
+tokens_per_minute = 100_000_000
+"""
+DRAIN_SECONDS = 5
+# In float32, an answer does not depend on its batch. The cache is small enough to fill, so memory levels off.
+ENGINE_ARGS = {"dtype": "float32", "kv_cache_memory_bytes": 1 << 29}
 GROWTH_ALLOWED = 1.03
 
 
-class Clients:
-    """Twice as many as there are seats. Each checks that an answer belongs to its own prompt."""
-
-    def __init__(self, url, known, fresh):
-        self.url, self.known, self.fresh = url, known, fresh
-        self.seen = Counter()
-
-    async def run(self, seed, deadline):
-        chance = random.Random(seed)
-        async with aiohttp.ClientSession(
-            self.url, timeout=aiohttp.ClientTimeout(300), raise_for_status=True
-        ) as session:
-            while time.monotonic() < deadline:
-                act = chance.choice(
-                    [self.audit, self.audit_afresh, self.chat, self.leave_midway, self.leave_waiting]
-                )
-                try:
-                    await act(session, chance.choice(list(self.known)))
-                    self.seen["answered"] += 1
-                except aiohttp.ClientResponseError as error:
-                    self.seen[
-                        "refused" if error.status == 503 and "Retry-After" in error.headers else "wrong"
-                    ] += 1
-                    await asyncio.sleep(chance.random())
-
-    async def audit(self, session, prompt):
-        async with session.post("/v1/audit", json={"prompt": prompt}) as response:
-            self.seen["wrong"] += (
-                abs((await response.json())["scores"]["verbatim"] - self.known[prompt]["score"]) > 1e-3
-            )
-        self.seen["prompt"] += 1
-
-    async def audit_afresh(self, session, _):
-        async with session.post("/v1/audit", json={"prompt": self.fresh.take(1)[0]}):
-            self.seen["prompt"] += 1
-
-    async def chat(self, session, prompt):
-        async with session.post("/v1/chat/completions", json=_chat(prompt, ANSWER_TOKENS)) as response:
-            self.seen["wrong"] += _text(await response.json()) != self.known[prompt]["text"]
-        self.seen.update(["prompt", "completion"])
-
-    async def leave_midway(self, session, prompt):
-        endless = _chat(prompt, 2000) | {"stream": True, "logit_bias": {"2": -100}}
-        async with session.post("/v1/chat/completions", json=endless) as response:
-            first = json.loads((await response.content.readline()).removeprefix(b"data: "))
-            self.seen["wrong"] += abs(first["audit"]["score"] - self.known[prompt]["score"]) > 1e-3
-            await asyncio.sleep(random.random())
-            response.close()
-        self.seen.update(["prompt", "left"])
-
-    async def leave_waiting(self, session, prompt):
-        """Its prompt is far too long to be read in the time that it waits."""
-        body = {"prompt": f"{random.random()} {prompt} " + "and so on, " * 1000}
-        try:
-            async with session.post("/v1/audit", json=body, timeout=aiohttp.ClientTimeout(0.5)):
-                self.seen["prompt"] += 1
-        except TimeoutError:
-            self.seen["left"] += 1
+@contextmanager
+def replica(command, log):
+    port = free_port()
+    with log.open("w") as output, running([*command, "--port", port], stderr=output) as process:
+        while '"Serving"' not in log.read_text():
+            if process.poll() is not None:
+                raise SystemExit(log.read_text())
+            time.sleep(0.1)
+        yield Server(f"http://127.0.0.1:{port}", process, 0, log.read_text())
 
 
-def _chat(prompt, tokens):
-    return chat_body("any", [{"role": "user", "content": prompt}], tokens)
-
-
-def _text(answer):
-    return answer["choices"][0]["message"]["content"]
-
-
-async def upset_redis(port, deadline):
+async def upset_redis(port, deadline, pause):
     while time.monotonic() < deadline:
         with running(redis_command(port)) as redis:
             for event in (signal.SIGSTOP, signal.SIGCONT, signal.SIGKILL):
-                await asyncio.sleep(min(10, max(deadline - time.monotonic(), 0)))
+                await asyncio.sleep(min(pause, max(deadline - time.monotonic(), 0)))
                 redis.send_signal(event)
         await asyncio.sleep(3)
 
 
-async def soak(server, clients, port, seconds):
+async def soak(servers, clients, port, seconds):
     deadline, memory = time.monotonic() + seconds, []
     work = asyncio.gather(
-        upset_redis(port, deadline), *(clients.run(seed, deadline) for seed in range(2 * SEATS))
+        upset_redis(port, deadline, min(10, seconds / 5)),
+        *(each.run(f"{key}{n}", deadline) for key, each in clients.items() for n in range(CLIENTS[key])),
+        *(clients["flood"].stall(server.url, length, deadline) for server in servers for length in STALLS),
     )
     while not work.done():
-        memory.append(server.memory())
-        await asyncio.wait([work], timeout=2)
+        if time.monotonic() < deadline:
+            memory.append(sum(server.memory() for server in servers))
+        await asyncio.wait([work], timeout=1)
     work.result()
     return memory
 
 
-def read_books(url):
-    books = Counter()
-    for family in text_string_to_metric_families(httpx.get(f"{url}/metrics").text):
-        for name, labels, value, *_ in family.samples:
-            key = {
-                "novelprobe_audits_total": labels.get("stage"),
-                "novelprobe_errors_total": "refused" if labels.get("code") == "overloaded" else "wrong",
-                "novelprobe_requests_aborted_total": "left",
-                "novelprobe_num_requests_running": "unfinished",
-                "novelprobe_num_requests_waiting": "unfinished",
-            }.get(name)
-            if key:
-                books[key] += int(value)
-    return books
+def read_metrics(servers):
+    totals = Counter()
+    for server in servers:
+        for family in text_string_to_metric_families(httpx.get(f"{server.url}/metrics").text):
+            for sample in family.samples:
+                totals[sample.name.removeprefix("novelprobe_")] += sample.value
+    return totals
 
 
-def main(options):
-    prompts, port = Prompts(options.prompts, seed=0), free_port()
+def read_logs(folder):
+    lines = [line for log in folder.glob("*.log") for line in log.read_text().splitlines()]
+    return [json.loads(line) for line in lines if line.startswith("{")]
+
+
+def stop(server):
+    """SIGTERM, with an unread stream and half a body under way."""
+    with ExitStack() as stack:
+        for length in STALLS:
+            connection = stack.enter_context(socket.create_connection(address(server.url)))
+            connection.sendall(raw_request("steady", endless("Go on"))[:length])
+        time.sleep(1)
+        started = time.monotonic()
+        server.process.terminate()
+        return server.process.wait(300), round(time.monotonic() - started, 1)
+
+
+def check_books(clients, logs, metrics):
+    statuses = {line["request_id"]: line["status"] for line in logs if line["event"] == "request"}
+    findings = Counter((line["request_id"], line["key"]) for line in logs if line["event"] == "finding")
+    flagged = [(request_id, key) for key, each in clients.items() for request_id in each.flagged]
+    errors = sum(status >= 400 and status != 499 for status in statuses.values())
+    outages = sum(line["event"].startswith("Redis is unavailable") for line in logs)
+    flood, steady = clients["flood"].seen, clients["steady"].seen
+    print(f"Flood: {dict(flood)}\nSteady: {dict(steady)}")
+    return {
+        "no answer was wrong, and each stalled client was dropped": not flood["wrong"] + steady["wrong"],
+        "only the flooding key was refused": flood["refused"]
+        and steady["answered"]
+        and not steady["refused"],
+        f"each of {len(flagged)} flagged requests has one finding in the logs": flagged
+        and all(findings[each] == 1 for each in flagged),
+        "the logs have the status that each client saw": all(
+            each.statuses.items() <= statuses.items() for each in clients.values()
+        ),
+        "the metrics agree with the logs": (metrics["errors_total"], metrics["requests_aborted_total"])
+        == (errors, Counter(statuses.values())[499]),
+        "no work is left": not metrics["num_requests_running"] + metrics["num_requests_waiting"],
+        f"Redis was lost ({outages} log lines)": outages,
+        "no error was logged": not any(line["level"] == "error" for line in logs),
+    }
+
+
+def main(options, folder):
+    (folder / "keys.toml").write_text(KEYS)
+    (folder / "Ledger.txt").write_text(WORK)
+    port = free_port()
     command = [
-        *NOVELPROBE,
-        "serve",
-        "--model",
-        options.model,
-        "--max-queue",
-        SEATS,
-        "--redis-url",
-        f"redis://127.0.0.1:{port}",
+        *(*NOVELPROBE, "serve", "--model", options.model, "--redis-url", f"redis://127.0.0.1:{port}"),
+        *("--keys-file", folder / "keys.toml", "--references", folder / "Ledger.txt", "--max-queue", PLACES),
+        *("--client-timeout", CLIENT_TIMEOUT, "--drain-timeout", DRAIN_SECONDS),
+        *("--engine-args", json.dumps(ENGINE_ARGS)),
     ]
-    with serving(
-        [*command, "--engine-args", json.dumps({"kv_cache_memory_bytes": KV_CACHE_BYTES})]
-    ) as server:
-        known = {}
-        for prompt in prompts.take(20):
-            (answer,) = load(f"{server.url}/v1/chat/completions", [_chat(prompt, ANSWER_TOKENS)]).answers
-            known[prompt] = {"text": _text(answer), "score": answer["audit"]["scores"]["verbatim"]}
-        clients, before = Clients(server.url, known, prompts), read_books(server.url)
-        memory = asyncio.run(soak(server, clients, port, options.seconds))
+    with replica(command, folder / "a.log") as first, replica(command, folder / "b.log") as second:
+        servers, known = [first, second], {}
+        for prompt in Prompts(options.prompts, seed=0).take(20):
+            (answer,) = load(first.url + CHAT, [chat(prompt)], key="steady").answers
+            known[prompt] = {"text": text_of(answer), "score": answer["audit"]["scores"]["verbatim"]}
+        clients = {key: Clients(key, [server.url for server in servers], known) for key in CLIENTS}
+        memory = asyncio.run(soak(servers, clients, port, options.seconds))
         time.sleep(3)
-        books = read_books(server.url) - before
+        checks = check_books(clients, read_logs(folder), read_metrics(servers))
+        exits, bound = list(map(stop, servers)), DRAIN_SECONDS + EXIT_SECONDS
+        checks[f"SIGTERM ends each within {bound} s; (code, seconds): {exits}"] = all(
+            code == 0 and seconds < bound for code, seconds in exits
+        )
 
     quarter = len(memory) // 4
     third, last = (statistics.median(memory[each * quarter :][:quarter]) / 1e9 for each in (2, 3))
-    print(f"Clients: {dict(clients.seen)}\nMetrics: {dict(books)}")
-    print(f"Memory: {third:.2f} GB in the third quarter, then {last:.2f}")
-    del clients.seen["answered"]
-    if clients.seen["wrong"] or books != clients.seen or last > GROWTH_ALLOWED * third:
+    checks[f"memory levels off: {third:.2f} GB in the third quarter, then {last:.2f}"] = (
+        last <= GROWTH_ALLOWED * third
+    )
+    for name, holds in checks.items():
+        print("ok    " if holds else "FAILED", name)
+    if not all(checks.values()):
         raise SystemExit("The soak failed.")
 
 
@@ -175,4 +178,5 @@ if __name__ == "__main__":
     parser.add_argument("--prompts", type=Path, required=True)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--seconds", type=int, default=600)
-    main(parser.parse_args())
+    with tempfile.TemporaryDirectory() as scratch:
+        main(parser.parse_args(), Path(scratch))
