@@ -40,6 +40,22 @@ def test_stalled_clients_are_dropped(impatient):
     assert not impatient.service.admission.taken
 
 
+def test_headers_have_a_limit_that_bodies_and_earlier_requests_do_not_count_toward(impatient):
+    def request(header_bytes):
+        plain = raw_request(impatient, "/v1/audit", {"prompt": "a"}).replace(b"Host", b"Cookie: \r\nHost")
+        return plain.replace(b"Cookie: ", b"Cookie: " + b"a" * (header_bytes - plain.index(b"{")))
+
+    for _ in range(2):
+        assert impatient.http.get("/healthz", headers={"cookie": "a" * 60_000}).status_code == 200
+    body = b'{"prompt": "a"' + b" " * 300_000 + b"}"
+    assert impatient.http.post(
+        "/v1/audit", content=body, headers={"content-type": "application/json"}
+    ).is_success
+    with connected(impatient, request(65_536)) as most, connected(impatient, request(65_537)) as more:
+        assert read_to_end(most).startswith(b"HTTP/1.1 200")
+        assert read_to_end(more).endswith(b"headers are longer than 65536 bytes.")
+
+
 def test_an_unread_stream_is_dropped_and_its_work_stops(impatient):
     body = ENDLESS | {"stream": True, "n": 4, "logprobs": True, "top_logprobs": 20}
     before = impatient.metric("requests_aborted_total")

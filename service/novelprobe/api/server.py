@@ -15,7 +15,7 @@ import structlog
 import uvicorn
 
 from novelprobe.api.app import create_app
-from novelprobe.api.connections import StallWatch
+from novelprobe.api.connections import BoundedProtocol, StallWatch
 from novelprobe.api.keys import KeyRing
 from novelprobe.api.service import Service, start_service
 from novelprobe.errors import InputError
@@ -34,6 +34,7 @@ class Server(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 create_app(service),
+                http=BoundedProtocol,
                 log_config=None,
                 access_log=False,
                 timeout_keep_alive=math.ceil(service.settings.client_timeout),
