@@ -5,26 +5,28 @@ import timeit
 import torch
 from transformers import AutoModelForCausalLM
 
-from benchmarks.harness import fastest_dtype, report
+from benchmarks.harness import device, fastest_dtype, report
 from novelprobe.engines.transformers.packing import pack_linears
 from novelprobe.model.hosted import find_model
 
-PROMPT_ROWS = 256
+PROMPT_ROWS = 4096 if device() == "cuda" else 256  # the engine's step
 
 
 def ceiling(options, _):
     folder = find_model(options.model).folder
     network = AutoModelForCausalLM.from_pretrained(folder, dtype=fastest_dtype()).requires_grad_(False)
+    network.to(device())
     linears = torch.nn.ModuleList(each for each in network.modules() if isinstance(each, torch.nn.Linear))
-    widths = [each.in_features for each in linears]
+    dtype, widths = network.dtype, [each.in_features for each in linears]
     pack_linears(linears)
 
     def per_second(rows, layers):
-        inputs = {width: torch.randn(rows, width, dtype=network.dtype) for width in set(widths)}
+        inputs = {width: torch.randn(rows, width).to(device(), dtype) for width in set(widths)}
 
         def run():
             for linear, width in zip(layers, widths, strict=False):
-                linear(inputs[width])
+                output = linear(inputs[width])
+            output[0, 0].item()  # waits for a GPU
 
         return rows / min(timeit.repeat(run, number=1, repeat=8))
 

@@ -8,77 +8,31 @@ import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import torch
-from tokenizers import Tokenizer, models
-from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
+from transformers import AutoModelForCausalLM
 
 from benchmarks.engine import audit_cost, padded, time_streams
-from benchmarks.harness import report
+from benchmarks.harness import device, report
+from benchmarks.random_model import save_random_llama, untrained_probes
 from novelprobe.engines.protocol import Job
 from novelprobe.engines.start import start_engine
-from novelprobe.learning.folds import FOLDS
 from novelprobe.model.hosted import find_model
 from novelprobe.model.readers import RawStates
 from novelprobe.model.tokenizer import user_turn
-from novelprobe.probes.manifest import Window
-from novelprobe.probes.probe_set import load_probes
 from novelprobe.training.capture import run_job
-from novelprobe.training.export import TrainedProbe, write_bundle
-from novelprobe.training.networks import Ensemble, Line, Perceptron, Scorer, Standardise
-from novelprobe.training.recipes.recitation import verbatim, watch
 
-LLAMA_3_8B = {
-    "hidden_size": 4096,
-    "intermediate_size": 14336,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
-}
-LLAMA_3_8B |= {"num_key_value_heads": 8, "vocab_size": 128256, "max_position_embeddings": 8192}
 PROMPT_TOKENS = 100
 TOLERANCE = 0.05  # what bfloat16 alone moves states by, with room to spare
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-
-
-def save_random_llama(folder):
-    with torch.device(DEVICE):
-        AutoModelForCausalLM.from_config(LlamaConfig(**LLAMA_3_8B), dtype="bfloat16").save_pretrained(folder)
-    characters = Tokenizer(models.BPE({chr(code): code for code in range(128)}, []))
-    PreTrainedTokenizerFast(tokenizer_object=characters).save_pretrained(folder)
-    return str(folder)
-
-
-def untrained_probes(model, folder):
-    """The recipes' networks at their real size: they cost the same whatever their weights."""
-    for recipe, name in ((verbatim, "verbatim"), (watch, "watch")):
-        layers = model.layers_at(recipe.READ_DEPTHS)
-        sample = torch.randn(40, len(layers), model.hidden_size)
-        network, window = Line(Standardise(sample), torch.zeros(sample[0].numel()), 0.1), None
-        if recipe is watch:
-            network = Ensemble([Perceptron(sample, watch.WIDTH) for _ in range(FOLDS)])
-            window = Window(tokens=watch.WINDOW_TOKENS, slope=1, intercept=0)
-        probe = TrainedProbe(
-            name,
-            Scorer(network),
-            layers,
-            sample,
-            1.0,
-            "Untrained.",
-            "token" if window else "prompt",
-            {"window": window},
-        )
-        write_bundle(probe, SimpleNamespace(model=model, dtype="float32"), "recitation", 0, folder / name)
-    return load_probes(model, [folder])
 
 
 def with_transformers(model, prompts, layers):
-    network = AutoModelForCausalLM.from_pretrained(model.folder, dtype="bfloat16").to(DEVICE).base_model
+    network = AutoModelForCausalLM.from_pretrained(model.folder, dtype="bfloat16").to(device()).base_model
 
     @torch.inference_mode()
     def last_states(batch):
-        hidden = network(*padded(batch, DEVICE), output_hidden_states=True, use_cache=False).hidden_states
+        hidden = network(*padded(batch, device()), output_hidden_states=True, use_cache=False).hidden_states
         return torch.stack([hidden[layer][:, -1] for layer in layers], 1).float().cpu().numpy()
 
     expected, started = last_states(prompts[:32])[0], time.perf_counter()

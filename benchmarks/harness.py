@@ -49,11 +49,17 @@ class Server:
         return psutil.Process(self.process.pid).memory_info().rss
 
 
+def device():
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 def fastest_dtype():
     import torch
 
     has = torch.cpu.get_capabilities()
-    return "bfloat16" if has.get("avx512_bf16") or has.get("amx_bf16") else "float32"
+    return "bfloat16" if device() == "cuda" or has.get("avx512_bf16") or has.get("amx_bf16") else "float32"
 
 
 def free_port():

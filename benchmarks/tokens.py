@@ -10,7 +10,17 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.harness import CLIENTS, NOVELPROBE, chat_body, fastest_dtype, load, report, running, serving
+from benchmarks.harness import (
+    CLIENTS,
+    NOVELPROBE,
+    chat_body,
+    device,
+    fastest_dtype,
+    load,
+    report,
+    running,
+    serving,
+)
 from novelprobe.files.conversations import read_prompts
 from novelprobe.model.hosted import find_model
 from novelprobe.model.tokenizer import user_turn
@@ -105,7 +115,8 @@ def _servers(options):
         "--host",
         "127.0.0.1",
     ]
-    batching = ["--continuous-batching", "--cb-num-blocks", 32, "--cb-max-batch-tokens", 512]
+    batching = ["--continuous-batching", "--cb-num-blocks", 128 if device() == "cuda" else 32]
+    batching += ["--cb-max-batch-tokens", 512]
     servers["transformers serve"] = ([*transformers, *batching, "--dtype", fastest_dtype()], "/health")
     return servers
 

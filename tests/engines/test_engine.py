@@ -26,6 +26,7 @@ from transformers import AutoModelForCausalLM
 
 from novelprobe.engines.protocol import Job, Sampling
 from novelprobe.engines.start import start_engine
+from novelprobe.engines.transformers.llama import FusedLlama
 from novelprobe.errors import InputError, RequestFailedError
 from novelprobe.model.hosted import find_model
 from novelprobe.model.readers import Gate, PooledStates, RawStates
@@ -76,23 +77,29 @@ def test_real_models_match_transformers(model_id):
 def test_other_architectures_match_transformers(tmp_path, kind, config, is_batched):
     model = find_model(save_tiny_model(tmp_path, kind, **config))
     with closing(
-        start_engine(model, "transformers", {"max_num_batched_tokens": 32, "device": "cpu"})
+        start_engine(model, "transformers", {"max_num_batched_tokens": 32, "dtype": "float32"})
     ) as engine:
         assert_matches_transformers(engine, prompts_for(model))
         assert shares_prefixes(engine) == is_batched
 
 
-@pytest.mark.parametrize("as_on_a_gpu", [False, True])
-@pytest.mark.parametrize(("window", "key_heads"), [(None, 1), (70, 3)])
-def test_long_prompts_match_transformers(tmp_path, monkeypatch, as_on_a_gpu, window, key_heads):
-    if as_on_a_gpu:
-        monkeypatch.setattr("novelprobe.engines.transformers.jit.suits", lambda _: False)
-    heads = {"num_attention_heads": 3, "num_key_value_heads": key_heads, "head_dim": 64, "hidden_size": 96}
-    model = find_model(save_tiny_model(tmp_path, "mistral", **heads, sliding_window=window))
+@pytest.mark.parametrize("kernels", ["Numba's", "torch's", "Triton's"])
+@pytest.mark.parametrize(("window", "key_heads", "head_size"), [(None, 1, 64), (70, 3, 48)])
+def test_long_prompts_match_transformers(tmp_path, monkeypatch, kernels, window, key_heads, head_size):
+    """With no GPU, Triton's interpreter runs its kernels."""
+    if kernels == "torch's":
+        monkeypatch.setattr("novelprobe.engines.transformers.cpu.jit.suits", lambda _: False)
+    if kernels == "Triton's":
+        pytest.importorskip("triton")
+    monkeypatch.setattr("novelprobe.engines.transformers.gpu.suits", lambda _: kernels == "Triton's")
+    heads = {"num_attention_heads": 3, "num_key_value_heads": key_heads, "head_dim": head_size}
+    model = find_model(save_tiny_model(tmp_path, "mistral", **heads, hidden_size=96, sliding_window=window))
     shared = tuple(np.random.default_rng(0).integers(10, 2000, 230).tolist())
-    with closing(start_engine(model, "transformers", {"device": "cpu"})) as engine:
+    arguments = {"dtype": "float32", "device": "cpu" if kernels == "Numba's" else None}
+    with closing(start_engine(model, "transformers", arguments)) as engine:
         assert_matches_transformers(engine, [shared, shared[:101] + shared[::3], shared[::-2]])
         assert shares_prefixes(engine)
+        assert isinstance(engine._runner._network, FusedLlama) == (kernels != "torch's")
 
 
 def test_attention_sinks_too_weak_to_notice_at_start_still_count(tmp_path):
@@ -139,7 +146,7 @@ def test_16_bit_states_and_likelihoods_stay_near_those_of_float32(model, dtype):
     prompt, answer = tuple(range(100, 140)), tuple(range(200, 205))
     results = []
     for each in (dtype, "float32"):
-        with closing(start_engine(model, "transformers", {"device": "cpu", "dtype": each})) as engine:
+        with closing(start_engine(model, "transformers", {"dtype": each})) as engine:
             run_jobs(engine, [Job(prompt)])  # so that the answer attends to the cache
             job = Job(prompt, None, answer, token_reader=RawStates((1, 2)), top_logprobs=0, moments=True)
             ((_, *tokens),) = run_jobs(engine, [job])
@@ -168,7 +175,7 @@ def test_guessed_tokens_save_passes_and_change_nothing(model, temperature):
     job = Job((7, 8, 9, 7, 7), sampling, token_reader=RawStates((2,)), top_logprobs=0)
     runs = []
     for each in (job, replace(job, sampling=replace(sampling, presence_penalty=1e-9))):  # which forbids them
-        with closing(start_engine(model, "transformers", {"device": "cpu"})) as engine:
+        with closing(start_engine(model, "transformers", {"dtype": "float32"})) as engine:
             ((_, *tokens),) = run_jobs(engine, [each])
             runs.append((tokens, engine.stats().steps))
     (guessed, few), (plain, many) = runs

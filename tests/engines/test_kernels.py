@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from novelprobe.engines.transformers import jit, kernels
+from novelprobe.engines.transformers.cpu import kernels
 
 DTYPES = st.sampled_from([torch.float32, torch.bfloat16])
 NUMBERS = st.floats(-200, 200, width=32)
@@ -17,7 +17,7 @@ NUMBERS = st.floats(-200, 200, width=32)
 )
 def test_summary_of_logits(values, dtype):
     logits, summaries = torch.tensor([values], dtype=dtype), np.empty((1, 5))
-    kernels.summarize(jit.array(logits), True, summaries)
+    kernels.summarize(logits, True, summaries)
     top, best, log_total, mean_gap, _ = summaries[0]
     exact = logits[0].double()
     assert np.isfinite(best) == exact.max().isfinite()
@@ -33,5 +33,5 @@ def test_summary_of_logits(values, dtype):
 def test_swiglu(pairs, dtype):
     gates, values = both = torch.tensor(pairs, dtype=dtype).T.contiguous()
     output = torch.empty((1, len(pairs)), dtype=dtype)
-    kernels.swiglu(jit.array(both.view(1, -1)), jit.array(output))
+    kernels.swiglu(both.view(1, -1), output)
     torch.testing.assert_close(output[0], (torch.nn.functional.silu(gates.double()) * values).to(dtype))

@@ -1,34 +1,39 @@
 """Runs readers on a step's states, a batch at a time."""
 
 import math
+import time
 from typing import Any
 
 import numpy as np
 import structlog
 import torch
 
+from novelprobe.engines.torch_probes import network_for
 from novelprobe.errors import RequestFailedError
-from novelprobe.model.readers import Floats, Reader
+from novelprobe.model.readers import Floats, RawStates, Reader
 from novelprobe.probes.probe import Probe
 
 log = structlog.get_logger()
 
 
 class PendingRead:
-    """Queues the copies that a reader needs, so that reading never waits for a later step on the GPU."""
+    """Queues a reader's work and copies on the GPU, so that reading never waits for a later step there."""
 
     def __init__(self, reader: Reader, states: torch.Tensor) -> None:
         """states: [rows, layers, hidden]"""
-        self._reader = reader
+        self._reader, self.seconds = reader, 0.0
         self._sums = states.sum((1, 2)).to("cpu", non_blocking=True)
-        stays = states.is_cuda and isinstance(reader, Probe) and reader.open_on(states.device.index)
-        self._states = states if stays else states.to("cpu", non_blocking=True)
+        if states.is_cuda and isinstance(reader, Probe) and (network := network_for(reader, states)):
+            self._reader, states = RawStates((), reader.name), network(states)
+        self._states = states.to("cpu", non_blocking=True)
         self._queued = torch.cuda.current_stream(states.device).record_event() if states.is_cuda else None
 
     def results(self) -> list[Floats | RequestFailedError]:
         if self._queued:
             self._queued.synchronize()
-        results = read_each(self._reader, self._states if self._states.is_cuda else self._states.numpy())
+        started = time.perf_counter()
+        results = read_each(self._reader, self._states.numpy())
+        self.seconds = time.perf_counter() - started
         # A probe can turn infinite states into a finite score.
         pairs = zip(results, map(math.isfinite, self._sums.tolist()), strict=True)
         return [result if is_finite else _failure(self._reader) for result, is_finite in pairs]

@@ -1,14 +1,20 @@
 """Attention for unpadded batches over one shared KV cache, plugged in through AttentionInterface."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import torch
 from transformers import AttentionInterface
 
-from novelprobe.engines.transformers import jit
-from novelprobe.engines.transformers.cpu_attention import CpuAttention
+from novelprobe.engines.transformers import gpu
+from novelprobe.engines.transformers.cpu import jit
+from novelprobe.engines.transformers.cpu.attention import CpuAttention
 from novelprobe.engines.transformers.grouped_attention import GroupedAttention
 from novelprobe.engines.transformers.sequence import Chunk
+
+# From a step's heads, the number of its queries, a layer's cache, the scaling and the window.
+Attention: TypeAlias = Callable[[torch.Tensor, int, torch.Tensor, float, int | None], torch.Tensor]
 
 ATTENTION_NAME = "novelprobe_shared_cache"
 POSITIONS = ("position_ids", "cache_position")
@@ -26,21 +32,28 @@ class KeyValueCache:
         return self._layers[layer].index_copy_(1, slots, entries)
 
 
+def plan_attention(chunks: list[Chunk], like: torch.Tensor) -> Attention:
+    if gpu.suits(like):
+        from novelprobe.engines.transformers.gpu.attention import GpuAttention
+
+        return GpuAttention.plan(chunks, like.device)
+    return CpuAttention(chunks) if jit.suits(like) else GroupedAttention(chunks, like)
+
+
+@dataclass(frozen=True)
 class StepLayout:
     """Where the tokens of one step are written, and what each may see."""
 
-    def __init__(self, chunks: list[Chunk], cache: KeyValueCache, like: torch.Tensor) -> None:
-        self._cache = cache
-        written = [slot for chunk in chunks for slot in chunk.sequence.slots[chunk.start : chunk.end]]
-        self._written = torch.tensor(written, device=like.device)
-        self._attention = CpuAttention(chunks) if jit.suits(like) else GroupedAttention(chunks, like)
+    cache: KeyValueCache
+    slots: torch.Tensor
+    attention: Attention
 
     def attend(
         self, layer: object, heads: torch.Tensor, count: int, scaling: float, window: int | None
     ) -> torch.Tensor:
         """[tokens, `count` queries and then keys and values, head size] -> [tokens, count, head size]"""
-        entries = self._cache.store(layer, self._written, heads[:, count:].transpose(0, 1))
-        return self._attention(heads, count, entries, scaling, window)
+        entries = self.cache.store(layer, self.slots, heads[:, count:].transpose(0, 1))
+        return self.attention(heads, count, entries, scaling, window)
 
 
 def attend(

@@ -10,7 +10,7 @@ import structlog
 import torch
 
 from novelprobe.engines.protocol import Likelihood
-from novelprobe.engines.transformers import jit, kernels
+from novelprobe.engines.transformers.cpu import jit, kernels
 from novelprobe.engines.transformers.sampler import sample
 from novelprobe.engines.transformers.sequence import Sequence
 from novelprobe.errors import RequestFailedError
@@ -34,11 +34,10 @@ class Summary(NamedTuple):
     mean_square_gap: float
 
 
-def choose(logits: torch.Tensor, places: list[Place]) -> Iterator[Choice]:
+def choose(logits: torch.Tensor, places: list[Place]) -> list[Choice]:
     """logits: [places, vocabulary]"""
-    for first in range(0, len(places), BLOCK_ROWS):
-        block = slice(first, first + BLOCK_ROWS)
-        yield from _choose_block(logits[block], places[block])
+    blocks = (slice(first, first + BLOCK_ROWS) for first in range(0, len(places), BLOCK_ROWS))
+    return [choice for block in blocks for choice in _choose_block(logits[block], places[block])]
 
 
 def _choose_block(logits: torch.Tensor, places: list[Place]) -> list[Choice]:
@@ -75,9 +74,11 @@ def _choose_block(logits: torch.Tensor, places: list[Place]) -> list[Choice]:
 
 def summarize(logits: torch.Tensor, has_moments: bool) -> list[list[float]]:
     if jit.suits(logits):
-        kernels.summarize(jit.array(logits), has_moments, summaries := np.empty((len(logits), 5)))
+        kernels.summarize(logits, has_moments, summaries := np.empty((len(logits), 5)))
         return summaries.tolist()
     best, top = logits.max(dim=1)
+    if not has_moments:
+        return torch.stack([top.float(), *[best.float()] * 4], dim=1).tolist()
     gaps = (logits.float() - best[:, None]).clamp_(min=float(jit.LEAST_POWER))
     weights = gaps.exp()
     total = weights.sum(dim=1)

@@ -4,7 +4,7 @@ import asyncio
 import queue
 import threading
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
@@ -14,12 +14,13 @@ import torch
 
 from novelprobe.engines.grammar import matcher_for
 from novelprobe.engines.protocol import EngineStats, Event, Job, Output, OutputQueue, read_outputs
+from novelprobe.engines.transformers.cpu.threads import Threads
 from novelprobe.engines.transformers.loading import EngineOptions, LoadedModel, load_model, read_options
 from novelprobe.engines.transformers.postprocess import postprocess
 from novelprobe.engines.transformers.sequence import Chunk, Sequence
-from novelprobe.engines.transformers.threads import Threads
 from novelprobe.errors import EngineDeadError, RequestFailedError
 from novelprobe.model.hosted import HostedModel
+from novelprobe.model.readers import Reader
 
 log = structlog.get_logger()
 
@@ -28,15 +29,16 @@ class TransformersEngine:
     name = "transformers"
     gives_moments = True
 
-    def __init__(self, model: HostedModel, options: EngineOptions) -> None:
+    def __init__(self, model: HostedModel, options: EngineOptions, readers: Iterable[Reader]) -> None:
         self.model, self.layers = model, frozenset(model.all_layers)
         self.alive = True
         self._stats = EngineStats()
         self._arrivals: queue.SimpleQueue[Sequence | None] = queue.SimpleQueue()
         self._listeners: dict[Sequence, tuple[asyncio.AbstractEventLoop, OutputQueue]] = {}
+        self._undelivered: list[Sequence] = []
         loading: Future[LoadedModel] = Future()
         self._thread = threading.Thread(
-            target=self._work, args=(options, loading), name="engine", daemon=True
+            target=self._work, args=(options, readers, loading), name="engine", daemon=True
         )
         self._thread.start()
         self.dtype, self.context_length = loading.result().dtype, loading.result().context_length
@@ -53,6 +55,8 @@ class TransformersEngine:
 
     async def run(self, job: Job) -> AsyncGenerator[Event, None]:
         job.check_fits(self.context_length)
+        if max(job.prompt + job.forced_answer) >= self.model.vocab_size:  # on a GPU, it would end the engine
+            raise RequestFailedError()
         sequence = Sequence(job, await matcher_for(job, self.model))
         output_queue: OutputQueue = asyncio.Queue()
         # Listening comes before the check, so a dying engine either sees this job or is seen by it.
@@ -74,11 +78,11 @@ class TransformersEngine:
         vars(self).pop("_runner", None)
         torch.cuda.empty_cache()
 
-    def _work(self, options: EngineOptions, loading: Future[LoadedModel]) -> None:
+    def _work(self, options: EngineOptions, readers: Iterable[Reader], loading: Future[LoadedModel]) -> None:
         threads = Threads()
         # Loading here too keeps OpenMP to one pool of threads: with two, each sleeps between operations.
         try:
-            loaded = load_model(self.model, options)
+            loaded = load_model(self.model, options, readers)
         except Exception as error:
             loading.set_exception(error)
             return
@@ -88,17 +92,21 @@ class TransformersEngine:
             with torch.inference_mode():
                 while self._receive():
                     threads.adapt()
-                    if chunks := self._scheduler.schedule():
+                    chunks = self._scheduler.schedule()
+                    # Woken now, the event loop would take Python's lock while the GPU waits for its work.
+                    if not (chunks and self._runner.is_quick_to_launch(chunks)):
+                        self._deliver()
+                    if chunks:
                         self._step(chunks)
         except Exception:
             log.exception("The engine loop died")
         finally:
             self.alive = False
             threads.restore()
-            stranded = list(self._listeners)
-            for sequence in stranded:
+            self._undelivered = list(self._listeners)
+            for sequence in self._undelivered:
                 sequence.finish(EngineDeadError("The engine has stopped."))
-            self._deliver(stranded)
+            self._deliver()
 
     def _receive(self) -> bool:
         scheduler = self._scheduler
@@ -115,6 +123,7 @@ class TransformersEngine:
         except Exception:
             self._isolate_failure(sequences)
         else:
+            self._deliver()
             self._stats.steps += 1
             postprocess(chunks, output, self.model.end_tokens, self._stats)
             for chunk in chunks:
@@ -122,7 +131,7 @@ class TransformersEngine:
                     self._stats.decoded_tokens += min(chunk.end, chunk.sequence.next_read) - chunk.start
                 else:
                     self._stats.prefilled_tokens += chunk.size
-        self._deliver(sequences)
+        self._undelivered += sequences
 
     def _isolate_failure(self, suspects: list[Sequence]) -> None:
         """Fails a sequence only once it has failed alone."""
@@ -139,9 +148,10 @@ class TransformersEngine:
             scheduler.forget_cache()
         scheduler.waiting = everyone
 
-    def _deliver(self, sequences: list[Sequence]) -> None:
+    def _deliver(self) -> None:
         by_loop: defaultdict[asyncio.AbstractEventLoop, list[tuple[OutputQueue, Output]]]
         by_loop = defaultdict(list)
+        sequences, self._undelivered = self._undelivered, []
         for sequence in sequences:
             if listener := self._listeners.get(sequence):
                 loop, output_queue = listener
@@ -152,9 +162,11 @@ class TransformersEngine:
                 loop.call_soon_threadsafe(_post, items)
 
 
-def start(model: HostedModel, arguments: Mapping[str, Any], *_: object) -> TransformersEngine:
-    """Every layer can be read and half of a GPU's memory stays free, so nothing is prepared for readers."""
-    return TransformersEngine(model, read_options(arguments))
+def start(
+    model: HostedModel, arguments: Mapping[str, Any], _: object, readers: Iterable[Reader]
+) -> TransformersEngine:
+    """Every layer can be read."""
+    return TransformersEngine(model, read_options(arguments), readers)
 
 
 def _post(items: list[tuple[OutputQueue, Output]]) -> None:

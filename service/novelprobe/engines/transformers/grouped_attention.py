@@ -1,4 +1,4 @@
-"""Attention through torch's own kernel, as on a GPU."""
+"""Attention through torch's own kernel, for a GPU without Triton and for float16 on a CPU."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,35 +1,38 @@
-"""The forward pass of Llama and its kin on a CPU, in eight calls a layer where transformers makes sixty."""
+"""The forward pass of Llama and its kin, in eight calls a layer where transformers makes sixty."""
 
 from collections.abc import Container
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 
-from novelprobe.engines.transformers import jit, kernels
+from novelprobe.engines.transformers import gpu
 from novelprobe.engines.transformers.attention import StepLayout
-from novelprobe.engines.transformers.jit import Array, array
+from novelprobe.engines.transformers.cpu import jit
 from novelprobe.engines.transformers.packing import JoinedLinears
 
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
 
 
 class Norm:
-    def __init__(self, norm: Any) -> None:
-        self._weight, self._epsilon = norm.weight.float().numpy(), norm.variance_epsilon
+    def __init__(self, norm: Any, kernels: ModuleType) -> None:
+        self._weight, self._epsilon, self._kernels = norm.weight.float(), norm.variance_epsilon, kernels
 
-    def __call__(self, states: Array, update: torch.Tensor) -> tuple[Array, torch.Tensor]:
+    def __call__(self, states: torch.Tensor, update: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Adds the update to the residual stream, which stays in float32. Gives the sum and its norm."""
-        summed, normed = np.empty_like(states), torch.empty_like(update)
-        kernels.add_and_normalize(states, array(update), self._weight, self._epsilon, summed, array(normed))
+        summed, normed = torch.empty_like(states), torch.empty_like(update)
+        self._kernels.add_and_normalize(states, update, self._weight, self._epsilon, summed, normed)
         return summed, normed
 
 
 class Layer(torch.nn.Module):
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: Any, kernels: ModuleType) -> None:
         super().__init__()
         attention, mlp, config = layer.self_attn, layer.mlp, layer.self_attn.config
-        self.first_norm, self.second_norm = Norm(layer.input_layernorm), Norm(layer.post_attention_layernorm)
+        self.kernels = kernels
+        self.first_norm = Norm(layer.input_layernorm, kernels)
+        self.second_norm = Norm(layer.post_attention_layernorm, kernels)
         self.qkv = JoinedLinears([attention.q_proj, attention.k_proj, attention.v_proj])
         self.gate_up = JoinedLinears([mlp.gate_proj, mlp.up_proj])
         self.out, self.down = attention.o_proj, mlp.down_proj
@@ -40,7 +43,7 @@ class Layer(torch.nn.Module):
         everywhere = config.sliding_window if config.model_type == "mistral" else None
         self.window = getattr(attention, "sliding_window", everywhere)
 
-    def attend(self, normed: torch.Tensor, angles: list[Array], layout: StepLayout) -> torch.Tensor:
+    def attend(self, normed: torch.Tensor, angles: list[torch.Tensor], layout: StepLayout) -> torch.Tensor:
         heads = self.qkv.forward(normed).view(len(normed), -1, self.head_size)
         if self.head_norms:
             for norm, part in zip(
@@ -48,7 +51,7 @@ class Layer(torch.nn.Module):
             ):
                 part.copy_(norm(part))
         if self.rotates:
-            kernels.rotate(array(heads), self.queries + self.keys, *angles)
+            self.kernels.rotate(heads, self.queries + self.keys, *angles)
         mixed = layout.attend(self, heads, self.queries, self.scaling, self.window)
         update: torch.Tensor = self.out.forward(mixed.flatten(1))
         return update
@@ -56,7 +59,7 @@ class Layer(torch.nn.Module):
     def feed_forward(self, normed: torch.Tensor) -> torch.Tensor:
         both = self.gate_up.forward(normed)
         gated = both.new_empty((len(both), both.shape[1] // 2))
-        kernels.swiglu(array(both), array(gated))
+        self.kernels.swiglu(both, gated)
         update: torch.Tensor = self.down.forward(gated)
         return update
 
@@ -64,16 +67,17 @@ class Layer(torch.nn.Module):
 class FusedLlama(torch.nn.Module):
     def __init__(self, network: Any) -> None:
         super().__init__()
-        base = network.model
+        base, device = network.model, "gpu" if gpu.suits(network.lm_head.weight) else "cpu"
+        kernels = import_module(f"{__package__}.{device}.kernels")
         self.embedding, self.rotary, self.head = base.embed_tokens, base.rotary_emb, network.lm_head
-        self.layers: Any = torch.nn.ModuleList(map(Layer, base.layers))
-        self.norm = Norm(base.norm)
+        self.layers: Any = torch.nn.ModuleList(Layer(each, kernels) for each in base.layers)
+        self.norm = Norm(base.norm, kernels)
 
     @staticmethod
     def suits(network: Any) -> bool:
-        config = network.config
+        config, weight = network.config, network.lm_head.weight
         is_plain = not getattr(config, "quantization_config", None) and config.model_type in FAMILIES
-        return is_plain and config.hidden_act == "silu" and jit.suits(network.lm_head.weight)
+        return is_plain and config.hidden_act == "silu" and (gpu.suits(weight) or jit.suits(weight))
 
     def forward(
         self,
@@ -84,12 +88,12 @@ class FusedLlama(torch.nn.Module):
         logit_rows: torch.Tensor,
     ) -> tuple[dict[int, torch.Tensor], torch.Tensor]:
         update, kept = self.embedding(tokens), {}
-        states = np.zeros(update.shape, np.float32)
-        angles = [each[0].numpy() for each in self.rotary(torch.empty(0), positions[None])]
+        states = torch.zeros_like(update, dtype=torch.float32)
+        angles = [each[0].contiguous() for each in self.rotary(states, positions[None])]
         for number, layer in enumerate(self.layers):
             states, normed = layer.first_norm(states, update)
             if number in layers:
-                kept[number] = torch.from_numpy(states)
+                kept[number] = states
             states, normed = layer.second_norm(states, layer.attend(normed, angles, layout))
             update = layer.feed_forward(normed)
         kept[len(self.layers)] = last = self.norm(states, update)[1]

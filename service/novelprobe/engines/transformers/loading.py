@@ -2,7 +2,7 @@
 
 import ctypes
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -18,19 +18,23 @@ from transformers import (
 from transformers.quantizers.auto import AutoHfQuantizer
 
 from novelprobe.engines.protocol import Job, Sampling
+from novelprobe.engines.reading import PendingRead
+from novelprobe.engines.transformers import gpu
 from novelprobe.engines.transformers.attention import ATTENTION_NAME
 from novelprobe.engines.transformers.choices import summarize
 from novelprobe.engines.transformers.llama import FusedLlama
 from novelprobe.engines.transformers.packing import pack_linears
-from novelprobe.engines.transformers.runner import BatchedRunner, SerialRunner, SharedCacheNetwork
+from novelprobe.engines.transformers.runner import BatchedRunner, Runner, SerialRunner, SharedCacheNetwork
 from novelprobe.engines.transformers.scheduler import Scheduler
 from novelprobe.engines.transformers.sequence import Sequence
 from novelprobe.engines.transformers.shares import StepSize
 from novelprobe.errors import InputError, first_problem
 from novelprobe.model.hosted import HostedModel
+from novelprobe.model.readers import Reader
 
 log = structlog.get_logger()
 
+MOST_GPU_TOKENS = 1 << 20  # each also takes the host's memory, in the prefix tree
 TRIAL_PROMPTS = [(50, 60, 70), (50, 60, 90), (110, 120, 130)]
 
 
@@ -57,36 +61,49 @@ def read_options(arguments: Mapping[str, Any]) -> EngineOptions:
 
 @dataclass(frozen=True)
 class LoadedModel:
-    runner: BatchedRunner | SerialRunner
+    runner: Runner
     scheduler: Scheduler
     dtype: str
     context_length: int
 
 
-def load_model(model: HostedModel, options: EngineOptions) -> LoadedModel:
+def load_model(model: HostedModel, options: EngineOptions, readers: Iterable[Reader]) -> LoadedModel:
     device = torch.device(options.device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    on_gpu = device.type == "cuda"
+    if on_gpu := device.type == "cuda":
+        torch.cuda.set_device(device.index or 0)  # Triton and the graphs use this thread's own
     config = AutoConfig.from_pretrained(model.folder, trust_remote_code=False)
     dtype = options.dtype or ("bfloat16" if on_gpu or _is_quick_in_bfloat16(config) else "float32")
     network = _read_network(model, config, dtype).to(device).requires_grad_(False)
 
-    budget = options.kv_cache_memory_bytes or (torch.cuda.mem_get_info(device)[0] // 2 if on_gpu else 2 << 30)
-    capacity = budget // _cache_bytes_per_token(network)
+    capacity = _cache_capacity(network, options)
     if batched := _try_batching(network):
         network = batched  # so that the layers which packing replaces are freed one by one
         pack_linears(network)
     else:
         log.warning("This architecture runs one request at a time in each step, with no shared prefixes")
-    summarize(torch.zeros((1, 1), dtype=getattr(torch, dtype), device=device), True)  # compiles its kernel
     _release_freed_memory()
+    runner = _batched_runner(network, capacity, model) if batched else SerialRunner(network)
+    # No request should wait while these compile or load.
+    summarize(torch.zeros((1, 1), dtype=getattr(torch, dtype), device=device), True)
+    for reader in readers:
+        PendingRead(reader, torch.zeros((1, len(reader.layers), model.hidden_size), device=device))
     step = StepSize(4096, 256, 4 * model.hidden_size) if on_gpu else StepSize(256, 24, model.hidden_size)
     step = replace(step, most=options.max_num_batched_tokens or step.most)
     return LoadedModel(
-        runner=BatchedRunner(network, capacity) if batched else SerialRunner(network),
+        runner=runner,
         scheduler=Scheduler(capacity, step, bool(batched)),
         dtype=dtype,
         context_length=min(model.max_positions, capacity, options.max_model_len or capacity),
     )
+
+
+def _batched_runner(network: torch.nn.Module, capacity: int, model: HostedModel) -> Runner:
+    weight = next(network.parameters())
+    if not (weight.is_cuda and gpu.suits(weight)):
+        return BatchedRunner(network, capacity)
+    from novelprobe.engines.transformers.gpu.graphs import GraphedRunner
+
+    return GraphedRunner(network, capacity, model.all_layers)
 
 
 def _is_quick_in_bfloat16(config: Any) -> bool:
@@ -115,8 +132,16 @@ def _read_network(model: HostedModel, config: Any, dtype: str) -> Any:
 
 def _release_freed_memory() -> None:
     """glibc keeps what loading and packing have freed, which is a fifth of the weights' size."""
+    torch.cuda.empty_cache()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def _cache_capacity(network: Any, options: EngineOptions) -> int:
+    each = _cache_bytes_per_token(network)
+    if options.kv_cache_memory_bytes or network.device.type == "cpu":
+        return (options.kv_cache_memory_bytes or 2 << 30) // each
+    return min(torch.cuda.mem_get_info()[0] // 2 // each, MOST_GPU_TOKENS)
 
 
 def _cache_bytes_per_token(network: Any) -> int:

@@ -1,4 +1,4 @@
-"""Lays weights out once for the CPU's fastest kernel, which more than doubles its speed on small batches."""
+"""Lays weights out once for the fastest kernel, which more than doubles a CPU's speed on small batches."""
 
 import os
 from typing import Any
@@ -55,6 +55,15 @@ class OneDnnLinear(torch.nn.Module):
         return outputs
 
 
+class PlainLinear(torch.nn.Module):
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        super().__init__()
+        self._weight, self._bias = weight, bias
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.linear(inputs, self._weight, self._bias)
+
+
 class JoinedLinears(torch.nn.ModuleList):
     """Layers with the same input, whose outputs lie side by side. Packing makes them one product."""
 
@@ -74,5 +83,6 @@ def pack_linears(module: torch.nn.Module) -> None:
         else:
             pack_linears(child)
             continue
-        if kind := next((each for each in (HalfStoredLinear, OneDnnLinear) if each.suits(weight)), None):
-            setattr(module, name, kind(weight, bias))
+        kinds = [each for each in (HalfStoredLinear, OneDnnLinear) if weight.is_cpu and each.suits(weight)]
+        if kinds or isinstance(child, JoinedLinears):
+            setattr(module, name, [*kinds, PlainLinear][0](weight, bias))

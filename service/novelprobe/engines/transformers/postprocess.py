@@ -1,6 +1,5 @@
 """Turns a step's states and logits into each sequence's events."""
 
-import time
 from collections import defaultdict
 from typing import Literal, TypeAlias
 
@@ -15,6 +14,7 @@ from novelprobe.engines.transformers.sequence import Chunk, Sequence
 from novelprobe.errors import RequestFailedError
 from novelprobe.model.readers import Floats, PooledStates, Reader
 
+Reads: TypeAlias = dict[Reader, tuple[list[int], PendingRead]]
 Readings: TypeAlias = dict[tuple[Reader, int], Floats | RequestFailedError]
 
 
@@ -23,17 +23,15 @@ def postprocess(
 ) -> None:
     rows = read_rows(chunks)
     _pool(chunks, rows, output)
-    started = time.perf_counter()
-    readings = _run_readers(chunks, rows, output)
-    stats.reader_seconds += time.perf_counter() - started
-
+    reads = _start_readers(chunks, rows, output)
     places = [
         (chunk.sequence, position + 1 - len(chunk.sequence.job.prompt))
         for chunk in chunks
         if chunk.needs_logits
         for position in chunk.read_positions
     ]
-    choices = choose(output.logits, places)
+    choices = iter(choose(output.logits, places))
+    readings = _readings(reads, stats)
     for chunk, chunk_rows in zip(chunks, rows, strict=True):
         own = [next(choices) if chunk.needs_logits else None for _ in chunk_rows]
         sequence = chunk.sequence
@@ -53,7 +51,8 @@ def _pool(chunks: list[Chunk], rows: list[range], output: StepOutput) -> None:
             pool.add(output.hidden_states, own, chunk.start)
 
 
-def _run_readers(chunks: list[Chunk], rows: list[range], output: StepOutput) -> Readings:
+def _start_readers(chunks: list[Chunk], rows: list[range], output: StepOutput) -> Reads:
+    """On a GPU, their work is queued behind the forward pass, and nothing here waits for that."""
     wanted: defaultdict[Reader, list[int]] = defaultdict(list)
     pools: dict[int, Pool] = {}
     for chunk, chunk_rows in zip(chunks, rows, strict=True):
@@ -66,18 +65,25 @@ def _run_readers(chunks: list[Chunk], rows: list[range], output: StepOutput) -> 
         if job.token_reader and chunk_rows:
             wanted[job.token_reader] += chunk_rows
 
-    readings: Readings = {}
+    reads: Reads = {}
     for reader, reader_rows in wanted.items():
         if isinstance(reader, PooledStates):
             states = torch.stack([pools[row].means[reader] for row in reader_rows])
         else:
             layers = [output.hidden_states[layer] for layer in reader.layers]
             if reader_rows != list(range(len(layers[0]))):
-                index = torch.tensor(reader_rows, device=layers[0].device)
+                index = torch.tensor(reader_rows).to(layers[0].device, non_blocking=True)
                 layers = [each.index_select(0, index) for each in layers]
             states = torch.stack(layers, dim=1).float()  # [rows, layers, hidden]
-        results = PendingRead(reader, states).results()
-        readings.update(zip(((reader, row) for row in reader_rows), results, strict=True))
+        reads[reader] = reader_rows, PendingRead(reader, states)
+    return reads
+
+
+def _readings(reads: Reads, stats: EngineStats) -> Readings:
+    readings: Readings = {}
+    for reader, (rows, read) in reads.items():
+        readings.update(zip(((reader, row) for row in rows), read.results(), strict=True))
+        stats.reader_seconds += read.seconds
     return readings
 
 

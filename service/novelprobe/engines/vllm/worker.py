@@ -51,7 +51,7 @@ class AuditedWorker(PlatformWorker):
             return
         reader = wire.rebuild(description)
         if isinstance(reader, Probe):
-            # ONNX Runtime takes its memory at the first run, so this is one of a full batch.
+            # A probe takes its memory at its first run, so this is one of a full batch.
             shape = (
                 self.scheduler_config.max_num_seqs,
                 len(reader.layers),

@@ -12,7 +12,7 @@ import joblib
 import psutil
 import torch
 
-from novelprobe.engines.transformers import jit
+from novelprobe.engines.transformers.cpu import jit
 
 # On busy cores, a cached verdict or a health check then goes ahead of the model's arithmetic.
 NICENESS = 3

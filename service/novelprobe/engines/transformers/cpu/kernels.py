@@ -3,7 +3,7 @@
 import numpy as np
 from numba import prange
 
-from novelprobe.engines.transformers.jit import LEAST_POWER, Array, argmax, exp, kernel, narrow, widen
+from novelprobe.engines.transformers.cpu.jit import LEAST_POWER, Array, argmax, exp, kernel, narrow, widen
 
 
 @kernel

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from numba import carray, prange
 
-from novelprobe.engines.transformers import jit
-from novelprobe.engines.transformers.jit import Array, argmax, exp, helper, kernel, narrow, stack, widen
+from novelprobe.engines.transformers.cpu.jit import Array, argmax, exp, helper, kernel, narrow, stack, widen
 from novelprobe.engines.transformers.sequence import Chunk
 
 # A tile is this many queries that share their keys, and it takes as many keys at a time.
@@ -40,21 +39,22 @@ class CpuAttention:
         if shape not in self._plans:
             self._plans[shape] = self._plan(*shape)
         (singles, tiles), output = self._plans[shape], heads.new_empty((len(heads), count, size))
-        arrays = (*map(jit.array, (heads, entries, output)), self._bounds, self._paths)
+        arrays = (heads, entries, output, self._bounds, self._paths)
         # Both are always called, so that the check at start compiles them.
         _by_rows(*shape)(*arrays, singles, window or len(self._paths), scaling)
         _by_tiles(*shape)(*arrays, tiles, window or len(self._paths), scaling)
         return output
 
     def _plan(self, size: int, group: int) -> tuple[Array, Array]:
-        singles, tiles, row, most = array("q"), array("q"), 0, TILE // group * (size % STRIP == 0)
+        singles, tiles, row, most = array("q"), array("q"), 0, TILE // group
+        can_tile = most > 0 and size % STRIP == 0
         for chunk in self._chunks:
-            sequence, positions = chunk.sequence, range(chunk.start, chunk.end)
-            given = len(sequence.job.prompt) + len(sequence.job.forced_answer)
-            tiled = range(max(chunk.start, LEAST_TILED_CONTEXT), min(chunk.end, given) if most else 0)
-            singles.extend(row + at - chunk.start for at in positions if at not in tiled)
+            job, shift = chunk.sequence.job, row - chunk.start  # from a position to its row
+            given = len(job.prompt) + len(job.forced_answer) if can_tile else 0
+            tiled = range(max(chunk.start, LEAST_TILED_CONTEXT), min(chunk.end, given))
+            singles.extend(at + shift for at in range(chunk.start, chunk.end) if at not in tiled)
             for start in tiled[:: most or 1]:
-                tiles.extend((row + start - chunk.start, min(most, tiled.stop - start)))
+                tiles.extend((start + shift, min(most, tiled.stop - start)))
             row += chunk.size
         return np.asarray(singles), np.asarray(tiles).reshape(-1, 2)
 

@@ -45,16 +45,19 @@ def suits(tensor: torch.Tensor) -> bool:
     return tensor.is_cpu and tensor.dtype in (torch.float32, torch.bfloat16)
 
 
-def array(tensor: torch.Tensor) -> Array:
-    """Shares the tensor's memory."""
-    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+def _as_array(given: object) -> object:
+    """Shares a tensor's memory."""
+    if not isinstance(given, torch.Tensor):
+        return given
+    return (given.view(torch.uint16) if given.dtype == torch.bfloat16 else given).numpy()
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Its callers may give tensors where it takes arrays."""
     compiled: Any = numba.njit(parallel=IS_PARALLEL, **OPTIONS)(function)
     with suppress(RuntimeError):  # no folder can be written, so each start compiles
         compiled.enable_caching()
-    return cast(Callable[..., None], compiled)
+    return lambda *given: compiled(*map(_as_array, given))
 
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
