@@ -11,8 +11,7 @@ import triton.language as tl
 from novelprobe.engines.transformers.sequence import Chunk
 
 TILE_ROWS = 64
-FEW_ROWS, PARTS = 16, 8
-OPTIONS = {"num_stages": 3}
+FEW_ROWS, PARTS = 8, 8
 BLOCK_BYTES = 16384  # five blocks fit in the shared memory of the smallest GPUs
 
 
@@ -49,7 +48,7 @@ class GpuAttention:
         tables = (self.tiles, self.paths, entries.shape[1], window or 1 << 30)
         shape = (key_heads, count // key_heads, size, padded, block, parts)
         grid = (len(self.tiles), key_heads * parts, blocks)
-        _attend[grid](heads, entries, partial, logs, *tables, scaling, *shape, **OPTIONS)
+        _attend[grid](heads, entries, partial, logs, *tables, scaling, *shape)
         if parts > 1:
             _join_parts[(rows * count,)](partial, logs, output, size, padded, parts)
         return output
