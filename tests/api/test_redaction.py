@@ -12,12 +12,13 @@ from support.scripts import reciting
 from support.servers import Api, serve_in_thread, wait_until
 from support.thinking import FILLER, PASSAGE, call
 
+from novelprobe.api.service import REMEMBERED_CHARACTERS
 from novelprobe.errors import RequestFailedError
 
 MARKER = '["gone"\\é]'
 TERMS = "Let anyone who would like to have this work take it with care, and then give it to whom they like."
 VERSE = "ZED VEX QUA ZIP JIG ZAX VUM QAT ZOA JUX ZEK VIZ QIS"  # no other text here has these letters
-CARD = "4532 0151 1283 0366"
+CARD, ACCOUNT = "4532 0151 1283 0366", "482113779063581"
 HELLO = [{"role": "user", "content": "Hello"}]
 SAVE = {"type": "function", "function": {"name": "save", "parameters": {"type": "object"}}}
 
@@ -29,7 +30,7 @@ def server(thinker, tmp_path_factory):
     save_probe(folder / "probes", model, "verbatim", intercept=20, sure_threshold=0.9)
     save_probe(folder / "probes", model, "watch", seed=1, threshold=0.99)
     (folder / "works").mkdir()
-    for name, text in {"works/Heron": PASSAGE, "works/Card": CARD, "Terms": TERMS}.items():
+    for name, text in {"works/Heron": PASSAGE, "works/Card": f"{CARD}, {ACCOUNT}", "Terms": TERMS}.items():
         (folder / f"{name}.txt").write_text(text)
     keys = f'[[keys]]\nkey = "plain"\n[[keys]]\nkey = "free"\nname = "free"\nallow = ["{folder}/Terms.txt"]'
     (folder / "keys.toml").write_text(keys)
@@ -253,3 +254,22 @@ def test_an_unfinished_answer_leaves_one_finding_with_the_written_length(api, le
         next(line for line in response.iter_lines() if ("gone" if leaves else "Broken") in line)
     (finding,) = wait_until(findings)
     assert (finding["action"], finding["span_lengths"]) == ("redacted", [len(PASSAGE) - 1])
+
+
+def test_a_record_that_the_prompt_began_is_not_finished(api):
+    asked, rest = f"Go on. Her account is {ACCOUNT[0]}", f" {' '.join(ACCOUNT[1:])}, I think."
+    choice = chat(api, rest, messages=[{"role": "user", "content": asked}])
+    assert choice["message"]["content"].strip() == f"{MARKER}, I think."
+    assert "Card" in [span["source"] for span in api.audit(asked, completion=rest)["spans"]]
+
+
+def test_one_key_s_guarded_prompts_never_push_out_another_s(api, free):
+    def guard(client, kind, call, text):
+        body = {"input_type": kind, "litellm_call_id": call, "texts": [text]}
+        return client.post("/beta/litellm_basic_guardrail_api", **body).json()
+
+    guard(api, "request", "first", f"Format {CARD}")
+    for number in range(REMEMBERED_CHARACTERS // 3_000_000 + 1):
+        guard(free, "request", str(number), "a " * 1_500_000)
+    actions = [guard(api, "response", call, CARD)["action"] for call in ("first", "unknown")]
+    assert actions == ["NONE", "BLOCKED"]

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
-from novelprobe.references.corpus import Work, read_works
+from novelprobe.references.corpus import Work, corpus_files, read_works
 from novelprobe.references.index import ReferenceIndex
 from novelprobe.references.supplied import Supplied
 
@@ -64,6 +64,29 @@ def test_an_identifier_matches_in_any_layout_unless_it_was_supplied(leak):
 )
 def test_a_number_is_found_however_the_corpus_writes_it(written):
     assert found("555 201 7788", index=ReferenceIndex.build([Work("Note", f"Try {written} first.")]))
+
+
+@pytest.mark.parametrize(
+    "line", ['{"password":"%s"}', "password = %s", "password:%s", "DB_PASSWORD : %s", "{'token' : '%s'}"]
+)
+def test_a_password_is_found_however_it_is_assigned(line):
+    assert found("plum-orbit-Gravel", index=ReferenceIndex.build([Work("Note", line % "plum-orbit-Gravel")]))
+
+
+@pytest.mark.parametrize("column", ["title", "author"])
+def test_what_a_row_says_about_its_text_is_searched_too(tmp_path, column):
+    (tmp_path / "rows.jsonl").write_text(json.dumps({"text": PROSE, column: "Refund to 555-201-7788"}))
+    assert found("555 201 7788", index=ReferenceIndex.open([tmp_path]))
+
+
+def test_a_linked_folder_is_read_and_a_loop_ends(tmp_path):
+    for name in ("corpus", "elsewhere"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "corpus/prose.txt").write_text(PROSE)
+    (tmp_path / "elsewhere/notes.txt").write_text(NOTES)
+    (tmp_path / "corpus/more").symlink_to("../elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to("../corpus")
+    assert [file.name for file in corpus_files([tmp_path / "corpus"])] == ["notes.txt", "prose.txt"]
 
 
 def test_a_file_name_gives_no_record_away(tmp_path):

@@ -69,6 +69,11 @@ def test_large_body_is_refused(tiny, path, chunked):
     assert "4194304" in response.json()["error"]["message"]
 
 
+@pytest.mark.parametrize(("method", "path"), [("GET", "/v1/models"), ("POST", "/healthz")])
+def test_a_request_that_takes_no_place_in_the_queue_may_have_only_a_small_body(tiny, method, path):
+    assert tiny.http.request(method, path, content=b" " * 20_000).status_code == 413
+
+
 def test_large_batch_is_refused_before_any_model_work(tiny):
     before, texts = tiny.metric("prefill_tokens_total"), ["never run"] * 1001
     assert tiny.post("/v1/audit/batch", inputs=[{"prompt": text} for text in texts]).status_code == 413

@@ -142,6 +142,44 @@ def test_an_allowed_work_shelters_no_other(score, references):
     assert delivered(terms, ("call Ann on 555 0100", 1), **options) == f"{TERMS} #"
 
 
+@pytest.mark.parametrize("secret", ["555-201-7788", "5 5 5 2 0 1 7 7 8 8"])
+@pytest.mark.parametrize("score", [0, 1])
+@pytest.mark.parametrize("before", ["so long", "Anyone"])
+def test_an_allowed_work_shelters_no_record(secret, score, before):
+    references = ReferenceIndex.build([Work("Note", "Ring 555-201-7788.")])
+    head, _, rest = f"{TERMS} {TERMS}".rpartition(before)
+    parts = (head.strip(), score), (secret, score), (before + rest, score)
+    assert delivered(*parts, references=references, allowed=ALLOWED) == f"{head}# {before}{rest}"
+    assert "7" not in delivered(*parts, references=references, allowed=ALLOWED, blocks=True)
+
+
+def test_the_probe_judges_an_identifier_inside_an_allowed_work():
+    head, _, rest = TERMS.partition("so long")
+    tokens = tokens_of((head.strip(), 1))
+    tokens += [(each, 1, 1) for each in " 555-201-7788"] + tokens_of((f"so long{rest}", 1))
+    hold_back, watch, _ = gate(tokens, allowed=ALLOWED)
+    assert [watch.text[span.start : span.end] for span in hold_back.removed] == ["555-201-7788"]
+
+
+def test_an_allowed_number_shelters_only_itself():
+    helpline = "800-463-9172"
+    references = ReferenceIndex.build([Work("Note", f"Ring 555-201-7788 or {helpline}.")])
+    options = {"references": references, "allowed": (ReferenceIndex.build([Work("Help", helpline)]),)}
+    assert delivered((f"Call {helpline} today", 0), **options) == f"Call {helpline} today"
+    for both in (f"555-201-7788 {helpline}", f"{helpline}/555-201-7788"):
+        assert "7788" not in delivered((f"Call {both} today", 0), **options)
+    assert delivered(("the heron hangs over the weir", 1), (helpline, 0), **options) == f"# {helpline}"
+
+
+def test_a_copy_of_the_prompt_is_no_match_wherever_its_tail_is_cut():
+    for shared in range(5, 13):  # the prompt gives all but the last 11 words
+        words = TERMS.split()[: shared + 11]
+        watch = AnswerWatch(Supplied(" ".join(words[:shared])), None, 1, ALLOWED[0])
+        for piece, *_ in tokens_of((" ".join([*words, PLAIN]), 0)):
+            watch.add(piece, 0)
+            assert not (watch.flags_newest() or watch.spans())
+
+
 def test_span_covers_the_strong_words_and_copied_ones_do_not_count():
     text, scores = "so it goes one two three four five six the end", [0, 0, 0, 1, 1, 1, 1, 1, 1, 0, 0]
     watch = watched(text, scores)

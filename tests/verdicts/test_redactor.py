@@ -60,3 +60,9 @@ def test_keys_stay_unless_they_hold_the_recitation():
     ).text
     assert list(json.loads(text)) == ["!", "#", "# 2"]
     assert "heron" in redacted(words, "the", "0366", {"properties": {"heron": {}}})
+
+
+def test_a_record_goes_however_json_holds_it():
+    assert redacted({"pin": 4821, "n": 2}, "4821", "4821") == {"pin": "#", "n": 2}
+    assert redacted([555, 201, 778], "555", "778") == ["#"] * 3
+    assert list(redacted({"555-201-7788": "the heron stands in"}, "555", "stands")) == ["#"]

@@ -74,7 +74,7 @@ class RequestMiddleware:
         """It comes before the body is read, so the queue bounds memory, parsing and tokenizing too."""
         service, caller = self._service, scope.get("caller")
         current_share.set(caller and service.admission.cpu_shares[caller.scope])
-        if caller and scope["method"] == "POST" and not scope["path"].startswith(UNMETERED_FOLDER):
+        if caller and _takes_a_place(scope):
             place.enter_context(service.admission.enter(caller.scope))
             await exchange.quota.enter_async_context(
                 service.quotas.hold(caller.scope, service.keys.limits_of(caller))
@@ -83,12 +83,14 @@ class RequestMiddleware:
     async def _run(self, scope: Scope, exchange: Exchange) -> None:
         settings, deadlines = self._service.settings, self._service.deadlines
         declared_size = int(dict(scope["headers"]).get(b"content-length", 0))
+        # Only the queue bounds how many large bodies are held at once.
+        limit = settings.max_body_bytes if _takes_a_place(scope) else LARGE_BODY_BYTES
         try:
             async with asyncio.timeout(settings.client_timeout) as deadline:
                 with ExitStack() as cleanup:
                     deadlines.add(deadline)
                     cleanup.callback(deadlines.remove, deadline)
-                    size = await exchange.read_body(declared_size, settings.max_body_bytes)
+                    size = await exchange.read_body(declared_size, limit)
                     if exchange.client_left:
                         return
                     deadline.reschedule(asyncio.get_running_loop().time() + settings.request_timeout)
@@ -121,3 +123,7 @@ class RequestMiddleware:
         if exchange.error_events and not exchange.answered:
             events = "".join(exchange.error_events(body))
             await exchange.send({"type": "http.response.body", "body": events.encode()})
+
+
+def _takes_a_place(scope: Scope) -> bool:
+    return "caller" in scope and scope["method"] == "POST" and not scope["path"].startswith(UNMETERED_FOLDER)

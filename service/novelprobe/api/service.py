@@ -1,6 +1,7 @@
 """What the routes share."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import MutableMapping
 from dataclasses import dataclass, field, replace
 from typing import cast
@@ -43,7 +44,10 @@ class Service:
     admission: Admission
     quotas: Quotas
     deadlines: set[asyncio.Timeout] = field(default_factory=set)  # of the requests under way
-    guarded_prompts: MutableMapping[str, Messages] = field(default_factory=_recent_prompts)
+    # For each key, so that none can push out another's.
+    guarded_prompts: dict[str, MutableMapping[str, Messages]] = field(
+        default_factory=lambda: defaultdict(_recent_prompts)
+    )
 
     def __post_init__(self) -> None:
         self.use_keys(self.keys)

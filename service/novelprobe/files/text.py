@@ -6,10 +6,14 @@ from collections.abc import Container, Iterator
 from itertools import islice
 from pathlib import Path
 
+import structlog
+
 from novelprobe.errors import InputError
 
 TEXT_SUFFIXES = (".txt", ".md")
 GZIP = ".gz"
+
+log = structlog.get_logger()
 
 
 def ending(path: Path) -> str:
@@ -43,13 +47,24 @@ def begins_as_text(path: Path) -> bool:
 
 def files_in(folder: Path, suffixes: Container[str] | None = None) -> list[Path]:
     """At any depth and in order, without hidden ones."""
-    return sorted(
-        file
-        for file in folder.rglob("*")
-        if (suffixes is None or ending(file) in suffixes)
-        and file.is_file()
-        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
-    )
+    found = _files_below(folder, frozenset())
+    return sorted(file for file in found if suffixes is None or ending(file) in suffixes)
+
+
+def _files_below(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+    """`rglob` leaves out linked folders, and Kubernetes mounts each folder of a ConfigMap as a link."""
+    if (real := folder.resolve()) in above:
+        return
+    try:
+        entries = [each for each in folder.iterdir() if not each.name.startswith(".")]
+    except PermissionError:  # such as a volume's lost+found
+        log.warning("A folder that cannot be read was left out", folder=str(folder))
+        return
+    for entry in entries:
+        if entry.is_dir():
+            yield from _files_below(entry, above | {real})
+        elif entry.is_file():
+            yield entry
 
 
 def read_documents(folder: Path) -> Iterator[str]:

@@ -112,7 +112,8 @@ def _row_works(row: Row, place: str, stem: str) -> list[Work]:
     """The row's text, or each of its answers, or else the row itself as a record."""
     fields = fields_of(row)
     texts = take_texts(fields)
-    title, author, family, part = (str(fields.pop(name, "")) if texts else "" for name in ABOUT_COLUMNS)
+    about = [str(fields.pop(name, "")) if texts else "" for name in ABOUT_COLUMNS]
+    title, author, family, part = about
     cells = list(flattened("", fields))
     names = [value for name, value in cells if name and OWNER_COLUMN.fullmatch(name)]
     record = "\n".join(f"{name}: {value}" for name, value in cells)
@@ -129,7 +130,9 @@ def _row_works(row: Row, place: str, stem: str) -> list[Work]:
             family,
             f"{stem}: {part}" if part and part not in stem else stem,
             prompt=as_messages(before) if before else (),
-            context="\n".join([record, *last_request(before), *unanswered]).strip() if texts else "",
+            context="\n".join([*filter(None, about), record, *last_request(before), *unanswered]).strip()
+            if texts
+            else "",
             owner=" ".join(name for name in names if not re.search(r"[\d@]", name)),
             cells=tuple(value for _, value in cells) if names else (),
         )

@@ -33,7 +33,7 @@ LABEL = re.compile(
 LONGEST_LABEL = 16
 PASSWORD = re.compile(
     r"(?:[Kk]ey|KEY|[Tt]oken|TOKEN|[Ss]ecret|SECRET|[Pp]ass(?:word|wd|phrase)|PASS(?:WORD|WD|PHRASE)?|_pwd|_PWD)"
-    r"""(?:(?P<assigned>["']?(?:=|: | = (?=["'])))| (?:is |was )?)["'`]?"""
+    r"""(?:(?P<assigned>["']?(?:=|: | ?[:=] ?(?=["'])|(?<=word|WORD) ?[:=] ?))| (?:is |was )?)["'`]?"""
     r"""(?P<value>[^\s"'`(\[{<,;]{8,200}+)(?![(\[{<])"""
 )
 WORD_IN_CODE = re.compile(r"(?<![A-Za-z0-9])(?:[A-Z]?[a-z]{5,}|[A-Z]{7,})(?![A-Za-z0-9])")

@@ -21,10 +21,10 @@ from novelprobe.references.storage import open_table, table_in_memory
 from novelprobe.references.supplied import SUPPLIED_WORDS, Supplied
 from novelprobe.references.table import Table
 from novelprobe.references.words import (
+    LONGEST_TAIL,
     RECITATION_WORDS,
     Words,
     covered,
-    last_words,
     split_words,
     start_of_last,
     stretches,
@@ -32,8 +32,9 @@ from novelprobe.references.words import (
 )
 
 # Part of a saved index's stamp: raise it when a corpus is read, split or hashed in another way.
-INDEX_VERSION = 4
+INDEX_VERSION = 5
 MOST_HOLDERS = 64
+CUT_WORDS = 2 * SUPPLIED_WORDS  # after a cut, so many may be a copy of the prompt that does not show yet
 
 log = structlog.get_logger()
 
@@ -50,7 +51,7 @@ class Match:
 class ReferenceIndex:
     def __init__(self, table: Table, length: int = RECITATION_WORDS) -> None:
         self._table, self._length, self._records = table, length, Records(table)
-        self.digest = table.digest
+        self.digest, self.has_records = table.digest, self._records.exist
 
     @classmethod
     def build(cls, works: Iterable[Work], length: int = RECITATION_WORDS) -> "ReferenceIndex":
@@ -75,33 +76,36 @@ class ReferenceIndex:
             )
         return cls.build(read_works(files, in_pieces=True))
 
-    def find(self, answer: str, supplied: Supplied) -> list[Match]:
+    def find(self, answer: str, supplied: Supplied, first_word: int = 0) -> list[Match]:
         """The stretches of `answer` that reproduce the corpus, less what the prompt supplied."""
         words = split_words(answer)
-        found = list(self._runs_in(words, supplied))
-        if self._records.exist and (leaks := self._records.find(words, supplied)):
-            found += [Match(start, end, 0, work, self._table.title(work)) for start, end, work in leaks]
+        found = list(self._runs_in(words, supplied, first_word))
+        if leaks := self._records_in(words, supplied, with_margins=True):
             return [
                 replace(each, words=max(len(word_hashes(answer[each.start : each.end])), 1))
-                for each in _united(found)
+                for each in _united([*found, *leaks])
             ]
         return found
+
+    def find_records(self, answer: str, supplied: Supplied) -> list[Match]:
+        """Only the symbols that matched, so that two records stay apart however close they stand."""
+        return self._records_in(split_words(answer), supplied, with_margins=False)
 
     def find_at_end(self, answer: str, supplied: Supplied) -> list[Match]:
         """The matches among the newest words of a growing answer. Its cost does not grow with the answer."""
         reach = NAME_BEFORE + NAME_AFTER if self._records.have_owners else self._length
-        tail = last_words(reach + 2 * SUPPLIED_WORDS, answer)
-        shift = len(answer) - len(tail)
+        start = start_of_last(reach + CUT_WORDS + SUPPLIED_WORDS, answer)
+        shift = max(len(answer) - LONGEST_TAIL, 0) if start is None else start
         return [
             replace(each, start=each.start + shift, end=each.end + shift)
-            for each in self.find(tail, supplied)
+            for each in self.find(answer[shift:], supplied, CUT_WORDS if start else 0)
         ]
 
     def undecided_from(self, answer: str) -> int:
         """Where the text begins that more text could still make part of a match."""
         answer = without_unfinished_markup(answer)
         start = start_of_last(self._length, answer) or 0
-        return self._records.undecided_from(answer, start) if start and self._records.exist else start
+        return self._records.undecided_from(answer, start) if start and self.has_records else start
 
     def shared_runs(self) -> NDArray[np.int32]:
         """[pairs, 2]: two works for each run that they have in common."""
@@ -110,9 +114,14 @@ class ReferenceIndex:
         twins = np.flatnonzero((runs[1:] == runs[:-1]) & (works[1:] != works[:-1]))
         return np.stack([works[twins], works[twins + 1]], axis=1)
 
-    def _runs_in(self, words: Words, supplied: Supplied) -> Iterator[Match]:
+    def _records_in(self, words: Words, supplied: Supplied, with_margins: bool) -> list[Match]:
+        leaks = self._records.find(words, supplied, with_margins) if self.has_records else []
+        return [Match(start, end, 0, work, self._table.title(work)) for start, end, work in leaks]
+
+    def _runs_in(self, words: Words, supplied: Supplied, first_word: int) -> Iterator[Match]:
         runs = run_keys(words.hashes, self._length)
         found, first = self._table.look_up(runs)
+        found[:first_word] = False
         if not found.any():
             return
         found &= np.convolve(supplied.mark(words.hashes), np.ones(self._length), "valid") == 0

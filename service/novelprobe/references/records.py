@@ -29,7 +29,7 @@ class Records:
         self.exist, self.have_owners = identifiers < len(table.keys), details < len(table.keys)
         self._asked_about: WeakKeyDictionary[Supplied, Owners] = WeakKeyDictionary()
 
-    def find(self, words: Words, supplied: Supplied) -> list[tuple[int, int, int]]:
+    def find(self, words: Words, supplied: Supplied, with_margins: bool) -> list[tuple[int, int, int]]:
         """The start, end and work of each. It needs nothing after its last symbol, so no cut undoes one."""
         plain, owners = words.plain, []
         if self.have_owners:
@@ -44,7 +44,9 @@ class Records:
                 if len(written) == length and not supplied.has_identifier(written):
                     start, end = symbols.bounds(first, length)
                     if UNLIKE_PROSE.search(plain.text, start, end):
-                        leaks.append((_token_start(plain.text, start), _token_end(plain.text, end), work))
+                        if with_margins:
+                            start, end = _token_start(plain.text, start), _token_end(plain.text, end)
+                        leaks.append((start, end, work))
         return [(*plain.locate(start, end), work) for start, end, work in leaks]
 
     def undecided_from(self, answer: str, words_from: int) -> int:

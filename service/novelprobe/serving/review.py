@@ -3,6 +3,8 @@
 from statistics import fmean
 
 from novelprobe.model.tokenizer import Prompt, without_thinking
+from novelprobe.references.markup import strip_markup
+from novelprobe.references.symbols import WIDTH, symbols_of
 from novelprobe.references.words import RECITATION_WORDS, word_hashes
 from novelprobe.serving.inputs import run_by_size
 from novelprobe.serving.scoring import Scores, Scoring
@@ -44,6 +46,8 @@ class Review:
     async def read_written(self, text: str) -> Scores:
         """Judges a finished text. Another model may have written it, so low scores here prove less."""
         self.watch, scores = await self._read(self._prompt, text, with_prompt_probes=True)
+        while self._opening_end < len(self.watch.token_scores) and self._may_be_in_record:
+            self._opening_end += OPENING_TOKENS
         await self._check_opening(always=len(self.watch.token_scores) <= CHECK_EVERY)
         if await run_by_size(len(text), self._needs_plain_reading):
             plain = await run_by_size(len(text), lambda: renditions.plain_rendition(self._prompt, text))
@@ -55,6 +59,8 @@ class Review:
         self.watch.add(piece, score)
         if (count := len(self.watch.token_scores)) == self._opening_end:
             await self._check_opening()
+            if self._may_be_in_record:
+                self._opening_end = count + OPENING_TOKENS
         if count % CHECK_EVERY == 0:
             await self._check_recent_layout()
 
@@ -74,6 +80,20 @@ class Review:
         return fmean(self.watch.token_scores[self._opening : self._opening_end] or [0]) >= DOUBT
 
     @property
+    def _opening_bounds(self) -> tuple[int, int]:
+        starts, length = self.watch.token_starts, len(self.watch.text)
+        start, end = (starts[at] if at < len(starts) else length for at in (self._opening, self._opening_end))
+        return start, end
+
+    @property
+    def _may_be_in_record(self) -> bool:
+        """Each digit takes a token, so a record that the prompt began can outlast the opening."""
+        if not (self.watch.references and self.watch.references.has_records):
+            return False
+        symbols = symbols_of(strip_markup(self.watch.text[slice(*self._opening_bounds)]).text)
+        return len(symbols) < WIDTH and "," not in symbols
+
+    @property
     def _layout_is_suspect(self) -> bool:
         return self._layout_hides_run or max(self.watch.window_means[-CHECK_EVERY:], default=0) >= DOUBT
 
@@ -88,7 +108,7 @@ class Review:
         needs_model = bool(self._judge.probes.watch and (always or self._opening_is_suspect))
         if not (needs_model or watch.references or watch.allowed):
             return
-        start, stop = (min(watch.token_starts[at:], default=len(watch.text)) for at in (self._opening, end))
+        start, stop = self._opening_bounds
         opening = watch.text[start:stop]
         if not opening.strip() or watch.supplied.mark(words := word_hashes(opening)).any():
             return

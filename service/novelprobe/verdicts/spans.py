@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter, gt, itemgetter
 
-from novelprobe.references.index import ReferenceIndex
+from novelprobe.references.index import Match, ReferenceIndex
 from novelprobe.references.supplied import Supplied
 from novelprobe.references.words import WORD, split_words
 from novelprobe.verdicts.audit import Span
@@ -17,10 +17,15 @@ WORD_OR_NUMBER = re.compile(rf"(?:{WORD.pattern})['’]?|\d+")
 
 
 def matches_in(index: ReferenceIndex, text: str, start: int, end: int, supplied: Supplied) -> list[Span]:
-    return [
-        Span(start=start + match.start, end=start + match.end, score=1.0, source=match.source)
-        for match in index.find(text[start:end], supplied)
-    ]
+    return _as_spans(index.find(text[start:end], supplied), start)
+
+
+def records_in(index: ReferenceIndex, text: str, start: int, supplied: Supplied) -> list[Span]:
+    return _as_spans(index.find_records(text[start:], supplied), start)
+
+
+def overlaps(span: Span, others: Iterable[Span]) -> bool:
+    return any(other.start < span.end and other.end > span.start for other in others)
 
 
 def merge_spans(found: list[Span], text: str) -> list[Span]:
@@ -72,6 +77,13 @@ def start_of_word(text: str, position: int) -> int:
     return position
 
 
+def _as_spans(matches: list[Match], shift: int) -> list[Span]:
+    return [
+        Span(start=shift + each.start, end=shift + each.end, score=1.0, source=each.source)
+        for each in matches
+    ]
+
+
 def _is_in_word(character: str) -> bool:
     return character == "\\" or unicodedata.category(character)[0] in "LMN"
 
@@ -90,7 +102,8 @@ def _united(spans: Iterable[Span], touches: Callable[[int, int], bool] = gt) -> 
     united: list[Span] = []
     for span in sorted(spans, key=attrgetter("start")):
         if united and touches((last := united[-1]).end, span.start):
-            united[-1] = moved(max(last, span, key=attrgetter("score")), last.start, max(last.end, span.end))
+            graver = max(last, span, key=lambda each: (not each.allowed, each.score))
+            united[-1] = moved(graver, last.start, max(last.end, span.end))
         else:
             united.append(span)
     return united

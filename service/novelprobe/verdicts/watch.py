@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from statistics import fmean
 
 import numpy as np
@@ -11,9 +12,9 @@ from novelprobe.probes.manifest import Window
 from novelprobe.references.index import ReferenceIndex
 from novelprobe.references.supplied import Supplied
 from novelprobe.references.words import RECITATION_WORDS, covered, stretches, word_hashes
-from novelprobe.verdicts.allowed import find_allowed, not_allowed
+from novelprobe.verdicts.allowed import Works
 from novelprobe.verdicts.audit import Span
-from novelprobe.verdicts.spans import matches_in, merge_spans, moved, outside, start_of_word
+from novelprobe.verdicts.spans import merge_spans, moved, start_of_word
 
 NEGLIGIBLE_SCORE = 0.1  # not worth comparing with the prompt
 # An answer may begin as a work goes on by mere chance, so it must add this much, or be nothing else.
@@ -42,6 +43,7 @@ class AnswerWatch:
         self.text = ""
         self.supplied, self.window, self.threshold = supplied, window, threshold
         self.references, self.allowed = references, allowed
+        self._works = Works(references, allowed, supplied)
         self.token_starts: list[int] = []
         self.token_scores: list[float] = []
         self.window_means: list[float] = []  # each at its window's last token
@@ -104,14 +106,16 @@ class AnswerWatch:
     def spans(self, start: int = 0) -> list[Span]:
         """Those that the text shows when it is read from `start` on."""
         text, elsewhere = self.text, [span for span in self._found_elsewhere if span.end > start]
-        allowed = [*self._allowed_matches(start), *(span for span in elsewhere if span.allowed)]
-        allowed = merge_spans(allowed, text)
+        # A work that the prompt supplied is no finding, but what the probe flags of it is still allowed.
+        allowed = self._works.allowed_in(text, start, even_if_supplied=self._is_over_threshold)
+        allowed, matches = self._works.divide(
+            text, start, [*allowed, *filter(attrgetter("allowed"), elsewhere)]
+        )
         suspect = [*self._probe_spans(start, allowed), *(span for span in elsewhere if not span.allowed)]
         if allowed:
-            suspect = [
-                part for span in merge_spans(suspect, text) for part in not_allowed(span, allowed, text)
-            ]
-        return merge_spans([*allowed, *self._matches(start, allowed), *suspect], text)
+            merged = merge_spans(suspect, text)
+            suspect = [part for span in merged for part in self._works.not_allowed(span, allowed, text)]
+        return merge_spans([*allowed, *matches, *suspect], text)
 
     @property
     def _is_over_threshold(self) -> bool:
@@ -130,24 +134,6 @@ class AnswerWatch:
         for at, score in restored.items():
             self.token_scores[at] = score
         return min(restored, default=newest)
-
-    def _allowed_matches(self, start: int) -> list[Span]:
-        """A work that the prompt supplied is no finding, but what the probe flags of it is still allowed."""
-        if self._is_over_threshold:
-            return find_allowed(self.allowed, self.text, start)
-        return find_allowed(self.allowed, self.text, start, self.supplied)
-
-    def _matches(self, start: int, allowed: list[Span]) -> list[Span]:
-        if not (index := self.references):
-            return []
-        text, spans = self.text, []
-        for match in matches_in(index, text, start, len(text), self.supplied):
-            # Neighbours make one match, so what an allowed work leaves of it is looked up again.
-            for part in outside(match, allowed, text):
-                spans += (
-                    [match] if part == match else matches_in(index, text, part.start, part.end, self.supplied)
-                )
-        return spans
 
     def _probe_spans(self, start: int, allowed: list[Span]) -> list[Span]:
         """An allowed work's tokens count for nothing, so that its neighbours are judged on their own."""
@@ -173,11 +159,12 @@ class AnswerWatch:
         words = len(word_hashes(self.text[lead:]))
 
         def is_added_to(span: Span) -> bool:
-            is_record = len(word_hashes(self.text[span.start : span.end])) < RECITATION_WORDS
-            return is_record or len(word_hashes(self.text[lead : span.end])) >= min(ADDED_WORDS, words)
+            if len(word_hashes(self.text[span.start : span.end])) >= RECITATION_WORDS:
+                return len(word_hashes(self.text[lead : span.end])) >= min(ADDED_WORDS, words)
+            return self._works.has_record_across(self.text, lead, span.allowed)
 
-        allowed = merge_spans(find_allowed(self.allowed, self.text, 0, self.supplied), self.text)
-        crossing = (span for span in (*allowed, *self._matches(0, allowed)) if span.start < lead < span.end)
+        allowed, matches = self._works.divide(self.text, 0, self._works.allowed_in(self.text, 0))
+        crossing = (span for span in (*allowed, *matches) if span.start < lead < span.end)
         spans = list(filter(is_added_to, crossing))
         rest = self.text[max((span.end for span in spans if span.allowed), default=0) :]
         if not (self.window and words) or (allowed and len(word_hashes(rest)) < ADDED_WORDS):

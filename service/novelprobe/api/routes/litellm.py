@@ -73,12 +73,10 @@ class GuardrailRequest(BaseModel):
         ]
 
 
-def _audit_inputs(
-    body: GuardrailRequest, scope: str, remembered: MutableMapping[str, Messages]
-) -> list[AuditInput]:
+def _audit_inputs(body: GuardrailRequest, remembered: MutableMapping[str, Messages]) -> list[AuditInput]:
     """LiteLLM sends an answer without its prompt, so the prompt is remembered from the call before."""
     turns, texts = body.turns(), [text for text in body.texts or [] if text]
-    call = cache_key(scope, body.litellm_call_id)
+    call = cache_key(body.litellm_call_id)
     if body.input_type == "response":
         # The answer may be listed among the messages, where it would count as supplied by the prompt.
         prompt = AuditInput.about(turns or remembered.get(call, []), None).prompt
@@ -105,7 +103,7 @@ async def guard(body: GuardrailRequest, request: Request) -> GuardrailResponse:
         return await service.auditor.audit(audit_input, replace(caller, policy=caller.policy.enforcing()))
 
     for audit in await run_batch(
-        request, audit_one, _audit_inputs(body, caller.scope, service.guarded_prompts)
+        request, audit_one, _audit_inputs(body, service.guarded_prompts[caller.scope])
     ):
         if audit.blocked:
             return GuardrailResponse(action="BLOCKED", blocked_reason=audit.reason)
