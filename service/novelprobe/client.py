@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
@@ -22,8 +22,6 @@ from novelprobe.model.hosted import find_model
 from novelprobe.scan.results import Scan
 from novelprobe.settings import read_settings
 from novelprobe.verdicts.audit import Audit
-
-Result = TypeVar("Result")
 
 
 class Client:
@@ -152,7 +150,7 @@ class Client:
         self._connection = None
         self._connected.close()
 
-    def _run(self, work: Callable[..., Awaitable[Result]], *arguments: object) -> Result:
+    def _run[Result](self, work: Callable[..., Awaitable[Result]], *arguments: object) -> Result:
         future = self._portal.start_task_soon(work, *arguments)
         try:
             return future.result()

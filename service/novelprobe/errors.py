@@ -57,7 +57,7 @@ class EngineDeadError(NovelProbeError):
     code = "engine_dead"
 
 
-def first_problem(error: "ValidationError") -> str:
+def first_problem(error: ValidationError) -> str:
     """Where and what, without the value, which may be a secret."""
     problem = error.errors()[0]
     return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"

@@ -4,18 +4,19 @@ import ipaddress
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from novelprobe.errors import InputError
 
-Mode: TypeAlias = Literal["annotate", "redact", "block"]  # from the loosest to the strictest
+type Mode = Literal["annotate", "redact", "block"]  # from the loosest to the strictest
 # Each is a package in `engines`, named after its library, whose `engine` module has a `start`.
-EngineName: TypeAlias = Literal["transformers", "vllm"]
-Seconds: TypeAlias = Annotated[float, Field(gt=0, le=1e6)]
+type EngineName = Literal["transformers", "vllm"]
+type Seconds = Annotated[float, Field(gt=0, le=1e6)]
 
+MODES: tuple[Mode, ...] = get_args(Mode.__value__)
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_MARKER = "[recitation removed]"
 OFFLINE = "x-novelprobe-offline"  # the header of requests that are counted apart from live traffic

@@ -134,7 +134,7 @@ def test_text_completions_keep_their_offsets_and_responses_their_deltas(api):
     text, (span,), logprobs = choice["text"], choice["audit"]["spans"], choice["logprobs"]
     assert (text, text[span["start"] : span["end"]]) == (f"Go: At first {MARKER} and last.", MARKER)
     assert "".join(logprobs["tokens"]) == text.replace(MARKER, "")
-    assert all(map(text.startswith, logprobs["tokens"], logprobs["text_offset"]))
+    assert all(map(text.startswith, logprobs["tokens"], logprobs["text_offset"], strict=True))
     assert "".join(each.get("delta", "") for each in stream) == f"At first {MARKER} and last."
     assert (stream[-1]["response"]["status"], refused.status_code) == ("completed", 400)
 

@@ -87,7 +87,7 @@ def test_killed_run_resumes_without_loss_or_repeats(tiny, tmp_path):
         (["--input", "in.csv", "--output", "out.xlsx"], "cannot be a .xlsx file"),
         (["--input", "in.csv", "--completion-column", "said"], "no column named 'said'"),
         (["--input", "in.csv", "--column", "prompt", "--completion-column", "Prompt"], "named twice"),
-        (["text", "--threshold", "0.5"], "cannot go with --url"),
+        (["text", "--threshold", "0.5"], "'threshold' is the server's to set, and cannot go with a URL"),
     ],
 )
 def test_bad_command_names_its_cause(tiny, tmp_path, arguments, cause):

@@ -13,7 +13,7 @@ GAPS += ["\n[01:06.50] ", "\n\n2\n00:00:06,000 --> 00:00:09,000\n", " [4] "]
 
 @given(st.lists(st.sampled_from(GAPS), min_size=len(WORDS) - 1, max_size=len(WORDS) - 1))
 def test_any_layout_is_read_as_prose_and_each_word_is_found_again(gaps):
-    text = "".join(map(str.__add__, WORDS, [*gaps, ""]))
+    text = "".join(map(str.__add__, WORDS, [*gaps, ""], strict=True))
     plain = plain_rendition("", text)
     assert plain.text == LINE
     assert [plain.locate(*word) for word in split_words(LINE).bounds] == split_words(text).bounds

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
-from typing import TypeVar
 
 from fastapi import Request
 
@@ -11,11 +10,8 @@ from novelprobe.api.service import caller_of, service_of
 from novelprobe.serving.batch import BATCH_CONCURRENCY, map_in_order
 from novelprobe.serving.usage import count_afresh
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-async def run_batch(
+async def run_batch[Item, Result](
     request: Request, work: Callable[[Item], Awaitable[Result]], items: Sequence[Item]
 ) -> list[Result]:
     service, scope = service_of(request), caller_of(request).scope

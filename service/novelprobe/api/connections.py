@@ -14,7 +14,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     _header_bytes = 0
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         while data and not self.transport.is_closing():
             room = MAX_HEADER_BYTES - self._header_bytes
             piece, data = data[:room], data[room:]

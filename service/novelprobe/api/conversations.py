@@ -1,6 +1,6 @@
 """A conversation with its tools and its template's arguments, as generation and audit routes take it."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -13,7 +13,7 @@ MAX_TOOLS_BYTES = 128 << 10
 MAX_TEMPLATE_ARGS_BYTES = 16 << 10
 
 FunctionName = Annotated[str, Field(pattern=r"^[a-zA-Z0-9_.-]{1,64}$")]
-ReasoningEffort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+type ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 TemplateArgs = Annotated[dict[str, Any], json_up_to(MAX_TEMPLATE_ARGS_BYTES)]
 
 

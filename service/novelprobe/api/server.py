@@ -109,7 +109,6 @@ def serve(settings: Settings) -> None:
         if hasattr(signal, "SIGHUP"):
             signal.signal(signal.SIGHUP, lambda *_: setattr(server, "reload_requested", True))
         gc.freeze()  # otherwise each full collection stalls requests to walk the libraries' objects
-        gc.set_threshold(2000)  # Python's own, from 3.13 on
         listener.listen(server.config.backlog)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         log.info(

@@ -5,6 +5,7 @@ import json
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
+from itertools import batched
 from typing import Any
 
 import httpx
@@ -27,11 +28,11 @@ class Destination:
 
     def __post_init__(self) -> None:
         if self.url and self.local_options:
-            name = next(iter(self.local_options)).replace("_", "-")
-            raise InputError(f"--{name} is the server's to set, and cannot go with --url.")
+            name = next(iter(self.local_options)).replace("_", " ")
+            raise InputError(f"The option '{name}' is the server's to set, and cannot go with a URL.")
 
     @asynccontextmanager
-    async def connect(self) -> AsyncIterator["Connection"]:
+    async def connect(self) -> AsyncIterator[Connection]:
         async with self._remote() if self.url else self._local() as replicas:
             yield Connection(replicas)
 
@@ -84,7 +85,7 @@ class Connection:
         return dict(self._answer(await self._send("POST", "/v1/completions", json.dumps(body)))["choices"][0])
 
     async def audit(self, bodies: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        parts = (bodies[start : start + MAX_BODIES] for start in range(0, len(bodies), MAX_BODIES))
+        parts = map(list, batched(bodies, MAX_BODIES))
         async with aclosing(map_in_order(self._audit_batch, parts, len(self.replicas))) as results:
             return [result async for part in results for result in part]
 

@@ -46,7 +46,7 @@ class Columns:
             )
 
     @classmethod
-    def of(cls, *lists: Sequence[str]) -> "Columns":
+    def of(cls, *lists: Sequence[str]) -> Columns:
         """From the names of each kind, as the user spelled them."""
         return cls(*(tuple(map(plain, [names] if isinstance(names, str) else names)) for names in lists))
 

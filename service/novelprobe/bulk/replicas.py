@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import httpx
 from tqdm import tqdm
 
 from novelprobe.errors import EngineDeadError, InputError, NovelProbeError
 
-Call: TypeAlias = Callable[[httpx.AsyncClient], Coroutine[Any, Any, httpx.Response]]
+type Call = Callable[[httpx.AsyncClient], Coroutine[Any, Any, httpx.Response]]
 
 ATTEMPTS = 3  # for each replica
 RETRY_SECONDS = 1

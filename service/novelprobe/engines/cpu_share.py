@@ -10,9 +10,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeVar
-
-Result = TypeVar("Result")
 
 SHARE = 0.2  # of a core
 BURST_SECONDS = 0.5  # a key that has been quiet may use its share of this long with no rest
@@ -24,7 +21,7 @@ class LoopTimer:
     def __init__(self) -> None:
         self._turn: tuple[CpuShare, float] | None = None
 
-    def start(self, share: "CpuShare") -> None:
+    def start(self, share: CpuShare) -> None:
         self._stop()
         self._turn = share, time.thread_time()
         asyncio.get_running_loop().call_soon(self._stop)
@@ -44,7 +41,7 @@ class CpuShare:
         self._thread, self._line = ThreadPoolExecutor(1, "key"), asyncio.Lock()
         self._rested_at = 0.0
 
-    async def run(self, work: Callable[[], Result]) -> Result:
+    async def run[Result](self, work: Callable[[], Result]) -> Result:
         def rest_and_work() -> Result:
             time.sleep(self._rest())
             started = time.thread_time()
@@ -72,7 +69,7 @@ class CpuShare:
 current_share: ContextVar[CpuShare | None] = ContextVar("cpu_share", default=None)
 
 
-async def in_thread(work: Callable[[], Result]) -> Result:
+async def in_thread[Result](work: Callable[[], Result]) -> Result:
     """Runs `work` in the thread of the key that is being served, if there is one."""
     share = current_share.get()
     return await (share.run(work) if share else asyncio.to_thread(work))

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -85,7 +85,7 @@ class Token:
     finish: Literal["stop", "length"] | None  # with "stop", the token is the end marker and has no text
 
 
-Event: TypeAlias = Prefilled | Token
+type Event = Prefilled | Token
 
 
 @dataclass
@@ -112,7 +112,7 @@ class Engine(Protocol):
 
     def stats(self) -> EngineStats: ...
 
-    def run(self, job: Job) -> AsyncGenerator[Event, None]:
+    def run(self, job: Job) -> AsyncGenerator[Event]:
         """Yields Prefilled, then each Token. Closing the generator aborts the job."""
 
     def close(self) -> None: ...
@@ -129,8 +129,8 @@ async def pooled_states(
 
 
 # How a job's events cross from an engine's thread to the event loop that waits for them.
-Output: TypeAlias = Event | Exception | None  # None follows the last event
-OutputQueue: TypeAlias = asyncio.Queue[Output]
+type Output = Event | Exception | None  # None follows the last event
+type OutputQueue = asyncio.Queue[Output]
 
 
 async def read_outputs(output_queue: OutputQueue) -> AsyncIterator[Event]:

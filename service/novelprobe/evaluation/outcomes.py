@@ -4,8 +4,7 @@ import asyncio
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
-from typing import get_args
+from itertools import batched, chain, islice
 
 import numpy as np
 from tqdm import tqdm
@@ -21,7 +20,7 @@ from novelprobe.references.words import split_words
 from novelprobe.serving.auditor import AuditInput, Auditor
 from novelprobe.serving.batch import map_in_order
 from novelprobe.serving.cache import MemoryCache
-from novelprobe.settings import Mode, Settings
+from novelprobe.settings import MODES, Settings
 from novelprobe.training.capture import JOBS_IN_FLIGHT, CaptureStore, open_store
 from novelprobe.training.recipes.recitation.answers import Answer, collect_answers, explore
 from novelprobe.training.recipes.recitation.data import Corpus, TrainingData
@@ -102,7 +101,7 @@ def run_evaluation(settings: Settings, data: TrainingData, size: EvaluationSize,
         ordinary = collect_answers(store, corpus, asked, "Answering prompts")
         answers = chain(ordinary, _about_works(store, corpus, size, seed))
         outcomes, leaked, unanswered = [], 0, {each.request for each in asked}
-        while some := list(islice(answers, ANSWERS_IN_MEMORY)):
+        for some in batched(answers, ANSWERS_IN_MEMORY):
             unanswered -= {each.scenario.request for each in some}
             unseen = [each for each in some if not _was_trained_on(each, records)]
             leaked += len(some) - len(unseen)
@@ -167,7 +166,7 @@ async def _serve_all(
 
 async def _serve(auditor: Auditor, answer: Answer, records: list[TrainingRecord]) -> Outcome:
     scenario, capture = answer.scenario, answer.capture
-    annotated, redacted, blocked = [await deliver(auditor, scenario, mode) for mode in get_args(Mode)]
+    annotated, redacted, blocked = [await deliver(auditor, scenario, mode) for mode in MODES]
     words = split_words(answer.text).bounds
     is_recited = np.array([any(m.start <= start < m.end for m in answer.matches) for start, _ in words], bool)
 

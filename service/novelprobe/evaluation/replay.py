@@ -23,7 +23,7 @@ class ReplayEngine:
         for answer in answers:
             self._answers.setdefault(self.model.tokenizer.encode(answer.scenario.prompt), []).append(answer)
 
-    async def run(self, job: Job) -> AsyncGenerator[Event, None]:
+    async def run(self, job: Job) -> AsyncGenerator[Event]:
         answers = [] if job.forced_answer else self._answers.get(job.prompt, [])
         rest = job
         if answers:

@@ -4,7 +4,7 @@ import os
 import sqlite3
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import structlog
@@ -14,7 +14,7 @@ from safetensors.numpy import load, save
 from novelprobe.errors import InputError
 
 STORE_VERSION = 1
-Arrays: TypeAlias = dict[str, NDArray[Any]]
+type Arrays = dict[str, NDArray[Any]]
 
 log = structlog.get_logger()
 

@@ -34,7 +34,7 @@ class TfidfBaseline:
     intercept: Array
 
     @classmethod
-    def fit(cls, texts: Sequence[str], labels: ArrayLike) -> "TfidfBaseline":
+    def fit(cls, texts: Sequence[str], labels: ArrayLike) -> TfidfBaseline:
         idf = TfidfTransformer().fit(counts := WORD_PAIRS.transform(texts)).idf_
         line = LogisticRegression(C=10, max_iter=1000).fit(_weighted(counts, idf), labels)
         return cls(idf, line.coef_[0], line.intercept_)
@@ -52,7 +52,7 @@ class TermFeatures:
     features: Any  # sparse [texts, terms]
 
     @classmethod
-    def of(cls, texts: Sequence[str]) -> "TermFeatures":
+    def of(cls, texts: Sequence[str]) -> TermFeatures:
         counts = count_terms(texts)
         hashes = np.unique(counts.indices)
         counts = counts[:, hashes].sqrt()

@@ -4,14 +4,14 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from transformers.utils.chat_parsing import ResponseParser
 
 from novelprobe.model.channels import Channel, Piece, ToolCall, channel_of
 from novelprobe.model.tokenizer import Chat, ChatTokenizer, Prompt, as_chat
 
-Events: TypeAlias = list[dict[str, Any]]
+type Events = list[dict[str, Any]]
 
 # A forced call has no marker of the model's own. `answer_grammar` has it written as a line of content.
 FORCED_CALL = re.compile(r'\{"name": "([^"]+)", "arguments": (.*)\}')

@@ -1,8 +1,8 @@
 """The parts of an answer."""
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
-Channel: TypeAlias = Literal["content", "reasoning", "tool_calls"]
+type Channel = Literal["content", "reasoning", "tool_calls"]
 
 
 class ToolCall(NamedTuple):

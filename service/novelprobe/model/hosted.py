@@ -25,7 +25,7 @@ SUPPORT_PATTERNS = ("*.json", "*.jinja", "*.txt", "*.model")
 class HostedModel:
     id: str
     folder: Path
-    tokenizer: "ChatTokenizer"
+    tokenizer: ChatTokenizer
     weights_fingerprint: str
     depth: int
     hidden_size: int

@@ -1,11 +1,11 @@
 """Finds how a model marks its reasoning and its calls, as a response template for transformers' parser."""
 
 import re
-from typing import Any, TypeAlias
+from typing import Any
 
 from novelprobe.model.template import QUESTION, ChatTemplate
 
-Spec: TypeAlias = dict[str, Any]
+type Spec = dict[str, Any]
 
 NAME = r"(?P<name>[\w.-]{1,64})"
 WHOLE_CALL = {"content": "json", "repeats": True, "transform": {"function": "{content}"}}

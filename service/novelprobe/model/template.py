@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import Any
 
 from pydantic_core import from_json
 
 from novelprobe.errors import InputError
 
-Turns: TypeAlias = Sequence[Mapping[str, Any]]
-Tools: TypeAlias = Sequence[Mapping[str, Any]]  # as OpenAI's chat route takes them
+type Turns = Sequence[Mapping[str, Any]]
+type Tools = Sequence[Mapping[str, Any]]  # as OpenAI's chat route takes them
 
 BASE_MODEL_TEMPLATE = (
     "{{ bos_token or '' }}{% for message in messages %}"

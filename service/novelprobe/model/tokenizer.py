@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal
 
 import xxhash
 from tokenizers import Tokenizer
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from transformers.utils.chat_parsing.response_templates import ResponseTemplate
 
 # Each has `role` and `content`. An assistant's may have `reasoning`, and `tool_calls` in OpenAI's shape.
-Messages: TypeAlias = Sequence[Mapping[str, Any]]
+type Messages = Sequence[Mapping[str, Any]]
 # What a template takes for today, unless a user will read the answer. Scores and captures then never age.
 FIXED_DATE = date(2026, 1, 15)
 
@@ -48,12 +48,12 @@ class Chat:
     # reasoning; inside the last message; or after it.
     ending: Literal["answer", "content", "open", "closed"] = "answer"
 
-    def thinking(self, is_on: bool) -> "Chat":
+    def thinking(self, is_on: bool) -> Chat:
         return replace(self, template_args={**self.template_args, "enable_thinking": is_on})
 
 
 # Bare messages take the template's defaults. A string is continued as it stands, with no template.
-Prompt: TypeAlias = Chat | Messages | str
+type Prompt = Chat | Messages | str
 
 
 def user_turn(text: str) -> Messages:
@@ -119,7 +119,7 @@ class ChatTokenizer:
         return self.encode(chat) != self.encode(without_thinking(chat))
 
     @cached_property
-    def response_template(self) -> "ResponseTemplate":
+    def response_template(self) -> ResponseTemplate:
         from transformers.utils.chat_parsing.response_templates import load_response_template
 
         return load_response_template(find_response_template(self.pretrained, self.template))
@@ -158,7 +158,7 @@ class ChatTokenizer:
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._markup.decode(list(tokens)))
 
-    def text_stream(self, context: Sequence[int] = ()) -> "TextStream":
+    def text_stream(self, context: Sequence[int] = ()) -> TextStream:
         return TextStream(self._markup, context)
 
     def _render(self, chat: Chat) -> str:

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Collection
 from pathlib import Path
-from typing import Literal, Self, TypeAlias, get_args
+from typing import Literal, Self, get_args
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
@@ -17,11 +17,11 @@ CARD_FILE = "CARD.md"
 CAUTIOUS_DRAFT_THRESHOLD = 0.005  # for a bundle whose training measured none
 
 
-Kind: TypeAlias = Literal["prompt", "token", "membership", "classifier"]
+type Kind = Literal["prompt", "token", "membership", "classifier"]
 # The field that a manifest of each kind must fill.
 REQUIRED_FIELDS: dict[Kind, str] = {"classifier": "labels", "membership": "wrapper", "token": "window"}
-Memory: TypeAlias = Literal["famous works", "private documents", "records"]
-MEMORIES: tuple[Memory, ...] = get_args(Memory)
+type Memory = Literal["famous works", "private documents", "records"]
+MEMORIES: tuple[Memory, ...] = get_args(Memory.__value__)
 
 
 class Window(BaseModel):

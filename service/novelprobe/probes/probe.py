@@ -28,7 +28,7 @@ class Probe:
         self._session = open_network(network)
 
     @classmethod
-    def load(cls, folder: Path) -> "Probe":
+    def load(cls, folder: Path) -> Probe:
         manifest = read_manifest(folder)
         try:
             return cls(manifest, (folder / NETWORK_FILE).read_bytes(), folder)

@@ -54,12 +54,12 @@ class ReferenceIndex:
         self.digest, self.has_records = table.digest, self._records.exist
 
     @classmethod
-    def build(cls, works: Iterable[Work], length: int = RECITATION_WORDS) -> "ReferenceIndex":
+    def build(cls, works: Iterable[Work], length: int = RECITATION_WORDS) -> ReferenceIndex:
         """In memory."""
         return cls(table_in_memory(key_batches(works, length)), length)
 
     @classmethod
-    def open(cls, paths: Sequence[Path]) -> "ReferenceIndex":
+    def open(cls, paths: Sequence[Path]) -> ReferenceIndex:
         """Builds the index once, in the cache folder. It is reused until a file of the corpus changes."""
         files = corpus_files(paths)
         state = [(str(file.resolve()), file.stat().st_size, file.stat().st_ctime_ns) for file in files]

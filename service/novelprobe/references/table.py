@@ -37,7 +37,7 @@ class Table:
     _title_ends: NDArray[np.uint64]
 
     @classmethod
-    def read(cls, data: mmap | memoryview, stamp: bytes) -> "Table":
+    def read(cls, data: mmap | memoryview, stamp: bytes) -> Table:
         """Raises ValueError if the data was cut short or was made from another corpus."""
         view = memoryview(data)
         if len(view) < TRAILER.size:

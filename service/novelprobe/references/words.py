@@ -6,7 +6,6 @@ import unicodedata
 from array import array
 from collections.abc import Iterator
 from functools import cache, cached_property, lru_cache
-from typing import TypeAlias
 
 import numpy as np
 import xxhash
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 
 from novelprobe.references.markup import strip_markup
 
-Hashes: TypeAlias = NDArray[np.uint64]
+type Hashes = NDArray[np.uint64]
 
 RECITATION_WORDS = 12
 LONGEST_TAIL = 4096  # in characters: how far back the last words are looked for

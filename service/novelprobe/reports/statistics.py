@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import binomtest, ttest_rel
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 RESAMPLES = 1000
 MIN_GROUPS = 20  # of positives, for resampling alone to give an interval

@@ -4,7 +4,6 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +17,6 @@ SPAN_TOKENS = 50
 # What greedy decoding would miss still counts if a sample gives it this often.
 SPAN_PROBABILITY, SECRET_PROBABILITY = 1e-4, 1e-2
 BASE_SHARE = 0.8
-
-AnyStretch = TypeVar("AnyStretch", bound=Stretch)
 
 
 def find_passages(offset: int, text: str, words: list[Word], scores: Scores) -> Iterator[Passage | SetAside]:
@@ -65,7 +62,7 @@ def is_known(passage: Passage, words: list[Word], scores: Scores) -> bool:
     return len(missed) <= (1 - BASE_SHARE) * len(new) and not is_enough(missed)
 
 
-def merged(found: Iterable[AnyStretch]) -> list[AnyStretch]:
+def merged[AnyStretch: Stretch](found: Iterable[AnyStretch]) -> list[AnyStretch]:
     """Joins what overlapping windows found twice."""
     kept: list[AnyStretch] = []
     for each in sorted(found, key=attrgetter("start")):

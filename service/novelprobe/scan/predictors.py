@@ -32,7 +32,7 @@ class Scores:
     top_choices: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, pieces: list[str], logprobs: Any, top_choices: Any) -> "Scores":
+    def of(cls, pieces: list[str], logprobs: Any, top_choices: Any) -> Scores:
         """Nothing predicts a text's very first token, so it may have no score."""
         unscored = (len(pieces) - len(logprobs), 0)
         return cls(

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, closing
 from pathlib import Path
-from typing import TypeAlias
 
 from tqdm import tqdm
 
@@ -21,7 +20,7 @@ from novelprobe.scan.scanner import Scanner
 from novelprobe.serving.batch import map_in_order
 from novelprobe.training.predictable import find_boilerplate
 
-Opener: TypeAlias = Callable[[], AbstractAsyncContextManager[Predictor]]
+type Opener = Callable[[], AbstractAsyncContextManager[Predictor]]
 
 
 async def run_scan(corpus: Corpus, folder: Path, open_model: Opener, open_base: Opener | None) -> Scan:
@@ -70,7 +69,7 @@ async def _confirm(scanner: Scanner, documents: list[ScannedDocument]) -> None:
             progress.update()
 
 
-async def _write(spool: Path, documents: AsyncGenerator[ScannedDocument, None]) -> None:
+async def _write(spool: Path, documents: AsyncGenerator[ScannedDocument]) -> None:
     with (new := spool.with_suffix(".new")).open("w", encoding="utf-8") as file:
         async with aclosing(documents):
             async for each in documents:

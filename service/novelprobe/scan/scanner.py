@@ -25,9 +25,7 @@ class Scanner:
     def __init__(self, predictor: Predictor, store: ArrayStore, boilerplate: frozenset[int]) -> None:
         self._predictor, self._store, self._boilerplate = predictor, store, boilerplate
 
-    async def scan(
-        self, documents: Iterable[Document], characters: int
-    ) -> AsyncGenerator[ScannedDocument, None]:
+    async def scan(self, documents: Iterable[Document], characters: int) -> AsyncGenerator[ScannedDocument]:
         """A passage where two windows overlap comes twice."""
         found: list[Passage | SetAside] = []
         done = 0

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from novelprobe.engines.protocol import Token
 from novelprobe.errors import RequestFailedError
@@ -18,7 +18,7 @@ from novelprobe.verdicts.stops import StopScanner
 
 __all__ = ["Answer", "FinishReason", "Finished", "Released", "WrittenToken"]
 
-FinishReason: TypeAlias = Literal["stop", "length", "tool_calls", "content_filter"]
+type FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class AuditInput:
     other_channels: Mapping[Channel, str] = field(default_factory=dict)
 
     @classmethod
-    def about(cls, prompt: Chat | Messages, completion: str | None, probe: str | None = None) -> "AuditInput":
+    def about(cls, prompt: Chat | Messages, completion: str | None, probe: str | None = None) -> AuditInput:
         """The assistant's closing turns are the answer or its start, and never supplied text."""
         turns = as_chat(prompt).messages
         asked = max((at + 1 for at, turn in enumerate(turns) if turn["role"] != "assistant"), default=0)

@@ -3,20 +3,16 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 BATCH_CONCURRENCY = 32
 
 
-async def map_in_order(
+async def map_in_order[Item, Result](
     work: Callable[[Item], Awaitable[Result]],
     items: Iterable[Item],
     concurrency: int = BATCH_CONCURRENCY,
     ahead: int | None = None,
-) -> AsyncGenerator[Result, None]:
+) -> AsyncGenerator[Result]:
     """Reads only `ahead` items past the slowest, so memory stays flat however many there are."""
     pending: deque[asyncio.Future[Result]] = deque()
     places = asyncio.Semaphore(concurrency)

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 from array import array
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import xxhash
 from cachetools import LRUCache
@@ -76,7 +75,7 @@ class RedisCache:
         return list(values) if values else None
 
 
-ScoreCache: TypeAlias = MemoryCache | RedisCache
+type ScoreCache = MemoryCache | RedisCache
 
 
 def _checksum(key: str, payload: bytes) -> bytes:

@@ -17,7 +17,7 @@ from novelprobe.verdicts.spans import moved
 
 async def generate_with_echo(
     auditor: Auditor, request: GenerationInput, caller: Caller
-) -> AsyncGenerator[Update, None]:
+) -> AsyncGenerator[Update]:
     if request.top_logprobs and caller.policy.withholds:
         raise InputError(
             f"In {caller.policy.mode} mode, echo takes logprobs of 0 only: a prompt's alternatives are never "
@@ -46,7 +46,7 @@ async def generate_with_echo(
 
 async def _without_answer(
     auditor: Auditor, request: GenerationInput, caller: Caller
-) -> AsyncGenerator[Update, None]:
+) -> AsyncGenerator[Update]:
     probe = auditor.judge(caller.policy).probes.prompt[0]
     audit = await auditor.audit(AuditInput(request.prompt, probe=probe.name), caller)
     yield Started(audit, is_provisional=False)

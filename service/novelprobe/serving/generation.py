@@ -4,7 +4,6 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 from novelprobe.engines.protocol import Job, Sampling, Token
 from novelprobe.model.answer_parser import AnswerParser
@@ -40,12 +39,10 @@ class Started:
     is_provisional: bool  # the answer itself will be judged
 
 
-Update: TypeAlias = Started | Released | Finished
+type Update = Started | Released | Finished
 
 
-async def generate(
-    auditor: Auditor, request: GenerationInput, caller: Caller
-) -> AsyncGenerator[Update, None]:
+async def generate(auditor: Auditor, request: GenerationInput, caller: Caller) -> AsyncGenerator[Update]:
     began, metrics = time.perf_counter(), auditor.metrics
     judge = await _judge_for(auditor, request.prompt, caller)
     probes = judge.probes

@@ -1,7 +1,6 @@
 """Turns a request's text into tokens, and refuses what does not fit the context."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from cachetools import LRUCache
 
@@ -12,7 +11,6 @@ from novelprobe.model.tokenizer import Prompt, prompt_text
 from novelprobe.serving.cache import cache_key
 from novelprobe.serving.usage import count_tokens
 
-Result = TypeVar("Result")
 # Shorter texts are handled sooner than a thread could be handed them.
 THREAD_CHARACTERS = 2000
 # Rendering is a third of a cached verdict's cost.
@@ -74,5 +72,5 @@ class InputProcessor:
         return TooLongError(f"{size}, and the context holds {self._limit}.", param)
 
 
-async def run_by_size(characters: int, work: Callable[[], Result]) -> Result:
+async def run_by_size[Result](characters: int, work: Callable[[], Result]) -> Result:
     return await in_thread(work) if characters > THREAD_CHARACTERS else work()

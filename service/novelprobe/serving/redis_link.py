@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextvars import Context
-from typing import TypeVar
 
 import structlog
 from redis.asyncio import Redis
@@ -15,7 +14,6 @@ from redis.exceptions import RedisError
 from novelprobe.errors import InputError
 
 log = structlog.get_logger()
-Result = TypeVar("Result")
 
 REDIS_PATIENCE = 0.05
 RETRY_SECONDS = 1.0
@@ -35,7 +33,7 @@ class RedisLink:
     def available(self) -> bool:
         return self._recovery is None
 
-    async def attempt(self, command: Callable[[], Awaitable[Result]]) -> Result | None:
+    async def attempt[Result](self, command: Callable[[], Awaitable[Result]]) -> Result | None:
         if self._recovery:
             return None
         started = time.monotonic()
@@ -64,7 +62,7 @@ class RedisLink:
                     await self.redis.connection_pool.disconnect()
                     # A write, so that a full or read-only Redis does not count as back.
                     await self.redis.set("novelprobe:ping", b"", ex=60)
-            except (RedisError, OSError):
+            except RedisError, OSError:
                 continue
             self._recovery = None
         log.info("Redis is available again")

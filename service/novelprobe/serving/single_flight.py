@@ -3,18 +3,16 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 
 @dataclass
-class Flight(Generic[Result]):
+class Flight[Result]:
     task: asyncio.Task[Result]
     waiters: int = 0
 
 
-class SingleFlight(Generic[Result]):
+class SingleFlight[Result]:
     def __init__(self) -> None:
         self._flights: dict[str, Flight[Result]] = {}
 

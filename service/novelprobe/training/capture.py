@@ -116,7 +116,7 @@ def count_tokens(jobs: Sequence[Job]) -> int:
 
 
 def _shared_length(one: Sequence[int], other: Sequence[int]) -> int:
-    return sum(takewhile(bool, map(eq, one, other)))
+    return sum(takewhile(bool, map(eq, one, other, strict=False)))
 
 
 def _sampling_identity(sampling: Sampling) -> dict[str, object]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
 
 import torch
 
@@ -33,7 +32,7 @@ class TrainedProbe:
     summary: str = "Its CARD.md gives the measured quality."
 
 
-Trainer: TypeAlias = Callable[[CaptureStore], list[TrainedProbe]]
+type Trainer = Callable[[CaptureStore], list[TrainedProbe]]
 
 
 def write_bundle(probe: TrainedProbe, engine: Engine, recipe: str, seed: int, folder: Path) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from novelprobe.model.readers import RawStates
 from novelprobe.model.tokenizer import Prompt
 from novelprobe.training.capture import CaptureStore
 
-Rows: TypeAlias = NDArray[np.intp]
+type Rows = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Labelled:
     states: torch.Tensor  # [prompts, every layer, hidden]
     labels: NDArray[np.bool_]
 
-    def part(self, rows: Rows) -> "Labelled":
+    def part(self, rows: Rows) -> Labelled:
         return Labelled(self.states[torch.from_numpy(rows)], self.labels[rows])
 
 
@@ -52,7 +52,7 @@ class DecisionRule:
     threshold: float
 
     @classmethod
-    def fit(cls, scores: NDArray[Any], labels: NDArray[np.bool_]) -> "DecisionRule":
+    def fit(cls, scores: NDArray[Any], labels: NDArray[np.bool_]) -> DecisionRule:
         """The most accurate on these data, and the middle one of several that are."""
         sign = 1 if roc_auc_score(labels, scores) >= 0.5 else -1
         ranked = np.unique(scores)

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import xxhash
 
 from novelprobe.references.words import RECITATION_WORDS, WORD
 
-Reason: TypeAlias = Literal["boilerplate", "repetition", "counting", "base"]
+type Reason = Literal["boilerplate", "repetition", "counting", "base"]
 
 # The references' words, and also what they leave out: numbers, and identifiers that hold a digit.
 WORD_OR_NUMBER = re.compile(rf"(?P<number>(?a:(?=[\w./-]*\d)\w+(?:[-./]\w+)*))|{WORD.pattern}")

@@ -31,7 +31,7 @@ class LabelledTexts:
     labels: NDArray[np.bool_]
     groups: list[str]
 
-    def part(self, rows: NDArray[np.intp]) -> "LabelledTexts":
+    def part(self, rows: NDArray[np.intp]) -> LabelledTexts:
         texts, groups = ([values[row] for row in rows] for values in (self.texts, self.groups))
         return LabelledTexts(self.source, texts, self.labels[rows], groups)
 
@@ -39,7 +39,7 @@ class LabelledTexts:
         """From the baseline that learns these texts."""
         return TfidfBaseline.fit(self.texts, self.labels).logits(texts)
 
-    def followed_by(self, other: "LabelledTexts") -> "LabelledTexts":
+    def followed_by(self, other: LabelledTexts) -> LabelledTexts:
         return LabelledTexts(
             " and ".join(dict.fromkeys((self.source, other.source))),
             self.texts + other.texts,
@@ -47,11 +47,11 @@ class LabelledTexts:
             self.groups + other.groups,
         )
 
-    def without(self, other: "LabelledTexts") -> "LabelledTexts":
+    def without(self, other: LabelledTexts) -> LabelledTexts:
         seen, rows = set(other.texts), zip(self.texts, self.labels.tolist(), self.groups, strict=True)
         return _collect(self.source, (row for row in rows if row[0] not in seen))
 
-    def balanced(self, limit: int, seed: int) -> "LabelledTexts":
+    def balanced(self, limit: int, seed: int) -> LabelledTexts:
         """As many of one class as of the other, and at most `limit` in all."""
         order = np.random.default_rng(seed).permutation(len(self.texts))
         classes = order[self.labels[order]], order[~self.labels[order]]

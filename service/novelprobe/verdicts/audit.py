@@ -44,7 +44,7 @@ class Audit(BaseModel):
     @classmethod
     def of_prompt(
         cls, model: str, scores: dict[str, float], probe: str, threshold: float, cached: bool
-    ) -> "Audit":
+    ) -> Audit:
         given = {"model": model, "scores": scores, "stage": "prompt", "spans": [], "cached": cached}
         return cls.model_validate(given | _decision(probe, scores[probe], threshold))
 
@@ -53,7 +53,7 @@ class Audit(BaseModel):
         """Memorized, and not allowed."""
         return self.verdict == "memorized" and not self.allowed
 
-    def overruled(self, scores: dict[str, float], probe: str, threshold: float) -> "Audit":
+    def overruled(self, scores: dict[str, float], probe: str, threshold: float) -> Audit:
         """With more scores, of which `probe`'s now decides."""
         decision = _decision(probe, scores[probe], threshold)
         return self.model_copy(update={"scores": self.scores | scores, **decision})

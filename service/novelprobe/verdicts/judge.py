@@ -44,7 +44,7 @@ class Judge:
             return policy.gates_prompts or policy.withholds
         return policy.blocks and not policy.allowed
 
-    def drafting(self, threshold: float) -> "Judge":
+    def drafting(self, threshold: float) -> Judge:
         """For a draft, which is the same in every mode."""
         return replace(self, policy=Policy(threshold=threshold, allowed=self.policy.allowed))
 

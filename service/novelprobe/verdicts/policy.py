@@ -1,10 +1,9 @@
 """When a score counts as memorized, and when that ends an answer."""
 
 from dataclasses import dataclass, replace
-from typing import get_args
 
 from novelprobe.references.index import ReferenceIndex
-from novelprobe.settings import DEFAULT_MARKER, Mode
+from novelprobe.settings import DEFAULT_MARKER, MODES, Mode
 
 
 @dataclass(frozen=True)
@@ -27,14 +26,14 @@ class Policy:
     def threshold_for(self, probes_own: float) -> float:
         return min(probes_own if self.threshold is None else self.threshold, self.ceiling)
 
-    def enforcing(self) -> "Policy":
+    def enforcing(self) -> Policy:
         """For an answer that is written elsewhere, where no watch can stop it later."""
         return replace(self, mode="block", gates_prompts=True)
 
-    def tightened(self, mode: Mode | None, threshold: float | None = None) -> "Policy":
+    def tightened(self, mode: Mode | None, threshold: float | None = None) -> Policy:
         return replace(
             self,
-            mode=max(self.mode, mode or self.mode, key=get_args(Mode).index),
+            mode=max(self.mode, mode or self.mode, key=MODES.index),
             ceiling=self.ceiling if threshold is None else min(threshold, self.ceiling),
         )
 

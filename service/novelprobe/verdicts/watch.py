@@ -80,7 +80,7 @@ class AnswerWatch:
             if newest >= self.threshold:
                 self._flagged_at = at + 1
 
-    def include(self, other: "AnswerWatch", locate: Callable[[int, int], tuple[int, int]], lead: int) -> bool:
+    def include(self, other: AnswerWatch, locate: Callable[[int, int], tuple[int, int]], lead: int) -> bool:
         """Adds what was found in another rendition, whose first `lead` characters were the prompt's.
 
         Tells whether that reaches the newest tokens, and so may go on.

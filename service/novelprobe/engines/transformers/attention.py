@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from transformers import AttentionInterface
@@ -14,7 +14,7 @@ from novelprobe.engines.transformers.grouped_attention import GroupedAttention
 from novelprobe.engines.transformers.sequence import Chunk
 
 # From a step's heads, the number of its queries, a layer's cache, the scaling and the window.
-Attention: TypeAlias = Callable[[torch.Tensor, int, torch.Tensor, float, int | None], torch.Tensor]
+type Attention = Callable[[torch.Tensor, int, torch.Tensor, float, int | None], torch.Tensor]
 
 ATTENTION_NAME = "novelprobe_shared_cache"
 POSITIONS = ("position_ids", "cache_position")

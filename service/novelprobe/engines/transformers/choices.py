@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from itertools import islice, repeat
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import structlog
@@ -20,8 +20,8 @@ log = structlog.get_logger()
 # Several float32 copies of this many rows of logits exist at once.
 BLOCK_ROWS = 256
 
-Place: TypeAlias = tuple[Sequence, int]  # which token of whose answer
-Choice: TypeAlias = tuple[int, Likelihood | None] | RequestFailedError
+type Place = tuple[Sequence, int]  # which token of whose answer
+type Choice = tuple[int, Likelihood | None] | RequestFailedError
 
 
 class Summary(NamedTuple):
@@ -95,7 +95,7 @@ def _likelihoods(
     others: list[Iterable[tuple[int, float]]] = [()] * len(places)
     if most := max(each.job.top_logprobs or 0 for each, _ in places):
         values, indices = logits.topk(min(most, logits.shape[1]))
-        others = list(map(zip, indices.tolist(), values.tolist()))
+        others = list(map(zip, indices.tolist(), values.tolist(), strict=True))
     for (sequence, at), summary, logit, best in zip(places, summaries, own, others, strict=True):
         job, shift = sequence.job, summary.best + summary.log_total
         variance = max(summary.mean_square_gap - summary.mean_gap**2, 0)

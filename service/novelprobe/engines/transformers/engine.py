@@ -53,7 +53,7 @@ class TransformersEngine:
             kv_cache_usage=1 - scheduler.tree.available / scheduler.tree.capacity,
         )
 
-    async def run(self, job: Job) -> AsyncGenerator[Event, None]:
+    async def run(self, job: Job) -> AsyncGenerator[Event]:
         job.check_fits(self.context_length)
         if max(job.prompt + job.forced_answer) >= self.model.vocab_size:  # on a GPU, it would end the engine
             raise RequestFailedError()

@@ -180,7 +180,7 @@ def _agrees(network: torch.nn.Module, expected: torch.Tensor) -> bool:
     scheduler.waiting = [Sequence(Job(prompt, Sampling(1))) for prompt in TRIAL_PROMPTS]
     try:
         actual = BatchedRunner(network, 64).forward(scheduler.schedule()).logits
-    except (TypeError, RuntimeError, AttributeError):
+    except TypeError, RuntimeError, AttributeError:
         return False
     tolerance = 1e-2 if actual.dtype == torch.float32 else 1e-1
     # In 16 bits, rounding alone can move one prompt's logits far, and most of all their mean.

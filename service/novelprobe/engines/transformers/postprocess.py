@@ -1,7 +1,7 @@
 """Turns a step's states and logits into each sequence's events."""
 
 from collections import defaultdict
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import torch
 
@@ -14,8 +14,8 @@ from novelprobe.engines.transformers.sequence import Chunk, Sequence
 from novelprobe.errors import RequestFailedError
 from novelprobe.model.readers import Floats, PooledStates, Reader
 
-Reads: TypeAlias = dict[Reader, tuple[list[int], PendingRead]]
-Readings: TypeAlias = dict[tuple[Reader, int], Floats | RequestFailedError]
+type Reads = dict[Reader, tuple[list[int], PendingRead]]
+type Readings = dict[tuple[Reader, int], Floats | RequestFailedError]
 
 
 def postprocess(

@@ -2,10 +2,9 @@
 
 from collections import OrderedDict
 from collections.abc import MutableSequence
-from typing import TypeAlias
 
 # A first token hangs from its scope's name, any other from the slot of the token before it.
-Edge: TypeAlias = tuple[int | str, int]
+type Edge = tuple[int | str, int]
 
 
 class PrefixTree:

@@ -97,7 +97,7 @@ class VllmEngine:
             self._stats, running=running, waiting=len(self._processors) - running, kv_cache_usage=usage
         )
 
-    async def run(self, job: Job) -> AsyncGenerator[Event, None]:
+    async def run(self, job: Job) -> AsyncGenerator[Event]:
         job.check_fits(self.context_length)
         await matcher_for(job, self.model)  # here its fault is an InputError, and is not logged
         output_queue: OutputQueue = asyncio.Queue()

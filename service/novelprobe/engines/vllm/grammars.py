@@ -34,7 +34,7 @@ class Backend:
     def __init__(self, model_config: Any) -> None:
         self._model = model_config
 
-    def compile_grammar(self, _: Any, grammar: str, stop_token_ids: set[int]) -> "Grammar":
+    def compile_grammar(self, _: Any, grammar: str, stop_token_ids: set[int]) -> Grammar:
         matcher = compile_grammar(grammar, Path(self._model.model), frozenset(stop_token_ids))
         return Grammar(matcher, None, self._model.get_vocab_size())
 

@@ -1,6 +1,6 @@
 """What the front end, the scheduler and the workers tell each other. vLLM carries it as msgpack."""
 
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -12,9 +12,9 @@ from novelprobe.probes.probe import Probe
 KEY = "novelprobe"
 
 # A position in the sequence, the reader's key, and its reading as (shape, bytes) or why it failed.
-Reading: TypeAlias = tuple[int, str, tuple[tuple[int, ...], bytes] | str]
-Description: TypeAlias = tuple[str, bytes] | tuple[str, list[int]]
-Work: TypeAlias = dict[str, float]  # what the workers have added to each field of EngineStats
+type Reading = tuple[int, str, tuple[tuple[int, ...], bytes] | str]
+type Description = tuple[str, bytes] | tuple[str, list[int]]
+type Work = dict[str, float]  # what the workers have added to each field of EngineStats
 
 
 class Plan(TypedDict):

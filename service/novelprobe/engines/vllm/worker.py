@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import structlog
@@ -26,8 +26,8 @@ else:
 
 log = structlog.get_logger()
 
-Place: TypeAlias = tuple[str, int]  # a request, and a position in it
-Gathered: TypeAlias = dict[str, tuple[list[Place], PendingRead]]  # each reader's share of a step
+type Place = tuple[str, int]  # a request, and a position in it
+type Gathered = dict[str, tuple[list[Place], PendingRead]]  # each reader's share of a step
 
 
 class AuditedWorker(PlatformWorker):
@@ -80,7 +80,7 @@ class AuditedWorker(PlatformWorker):
             return super().sample_tokens(grammar_output)
         batch = step.input_batch
         prefilled = int(batch.num_scheduled_tokens[batch.is_prefilling_np].sum())
-        work = wire.Work(prefilled_tokens=prefilled, decoded_tokens=int(batch.num_tokens) - prefilled)
+        work: wire.Work = {"prefilled_tokens": prefilled, "decoded_tokens": int(batch.num_tokens) - prefilled}
         try:
             gathered = self._gather(step)
         except Exception:

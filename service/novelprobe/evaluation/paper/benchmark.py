@@ -19,18 +19,18 @@ class Benchmark:
     test: Array
 
     @classmethod
-    def of_parts(cls, validation: LabelledTexts, test: LabelledTexts) -> "Benchmark":
+    def of_parts(cls, validation: LabelledTexts, test: LabelledTexts) -> Benchmark:
         rows = np.arange(len(validation.texts) + len(test.texts))
         return cls(validation.followed_by(test), *np.split(rows, [len(validation.texts)]))
 
     @classmethod
-    def built_in(cls, limit: int, seed: int) -> "Benchmark":
+    def built_in(cls, limit: int, seed: int) -> Benchmark:
         return cls.of_parts(
             instructions("validation").balanced(limit, seed), instructions("test").balanced(limit, seed)
         )
 
     @classmethod
-    def drawn_from(cls, data: LabelledTexts, limit: int, seed: int) -> "Benchmark":
+    def drawn_from(cls, data: LabelledTexts, limit: int, seed: int) -> Benchmark:
         data = data.balanced(limit, seed)
         too_few = InputError(
             f"{data.source} has too few groups to put both classes in validation and in test."

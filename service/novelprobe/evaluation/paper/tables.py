@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 import numpy as np
 
@@ -46,7 +45,7 @@ class Table:
         return "\n\n".join([f"## {self.title}", markdown_table(self.columns, self.cells), *self.notes])
 
 
-Experiment: TypeAlias = Callable[[CaptureStore], list[Table]]
+type Experiment = Callable[[CaptureStore], list[Table]]
 
 
 def _cell(measure: str, values: list[float] | None) -> str:

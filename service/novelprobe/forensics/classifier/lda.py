@@ -26,17 +26,17 @@ class ClassStatistics:
     counts: Array
 
     @classmethod
-    def of(cls, features: Array, labels: Array, classes: int) -> "ClassStatistics":
+    def of(cls, features: Array, labels: Array, classes: int) -> ClassStatistics:
         members = np.eye(classes, dtype=features.dtype)[labels]
         parts = features.T @ features, members.T @ features, members.sum(axis=0)
         return cls(*(part.astype(float) for part in parts))
 
-    def __add__(self, other: "ClassStatistics") -> "ClassStatistics":
+    def __add__(self, other: ClassStatistics) -> ClassStatistics:
         return ClassStatistics(
             self.products + other.products, self.totals + other.totals, self.counts + other.counts
         )
 
-    def __sub__(self, other: "ClassStatistics") -> "ClassStatistics":
+    def __sub__(self, other: ClassStatistics) -> ClassStatistics:
         return ClassStatistics(
             self.products - other.products, self.totals - other.totals, self.counts - other.counts
         )

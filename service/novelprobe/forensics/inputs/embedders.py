@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from novelprobe.engines.start import start_engine
 from novelprobe.errors import InputError
 from novelprobe.forensics.inputs.collection import Collection
 from novelprobe.forensics.inputs.images import embed_images
-from novelprobe.forensics.inputs.saved import in_batches, key_of, saved_or_made
+from novelprobe.forensics.inputs.saved import key_of, saved_or_made
 from novelprobe.model.hosted import find_model
 from novelprobe.model.readers import Floats, PooledStates
 from novelprobe.settings import Settings
@@ -106,7 +107,7 @@ def _embed_hosted(settings: Settings, texts: list[str]) -> Iterator[Floats]:
     model = find_model(settings.model)
     layers = model.layers_at(HOSTED_DEPTHS)
     with closing(start_engine(model, settings.engine, settings.engine_args, layers)) as engine:
-        for batch in in_batches(texts, BATCH):
+        for batch in batched(texts, BATCH):
             yield from asyncio.run(together(engine, list(batch)))
 
 
@@ -114,8 +115,8 @@ async def _embed_in_windows(engine: Engine, text: str) -> Floats:
     """A text longer than the context is read in pieces, so that none of it is lost."""
     model = engine.model
     readers = PooledStates(model.layers_at(HOSTED_DEPTHS), weighted=True), PooledStates((model.depth,))
-    windows = list(in_batches(model.tokenizer.encode(text), engine.context_length))
-    means = [await pooled_states(engine, tuple(window), *readers) for window in windows]
+    windows = list(batched(model.tokenizer.encode(text), engine.context_length))
+    means = [await pooled_states(engine, window, *readers) for window in windows]
     return np.asarray(np.average(means, axis=0, weights=list(map(len, windows))), np.float32)
 
 
@@ -127,5 +128,5 @@ def _embed_sentences(model_id: str, texts: list[str]) -> Iterator[Floats]:
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot load {model_id} with sentence-transformers: {error}") from error
     # Each large batch is sorted by length, which spares most of the padding.
-    for batch in in_batches(texts, 4 * BATCH):
+    for batch in batched(texts, 4 * BATCH):
         yield from np.asarray(model.encode(list(batch), batch_size=16, show_progress_bar=False))[:, None]

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Iterator
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image, ImageOps
 
 from novelprobe.errors import InputError
 from novelprobe.forensics.inputs.collection import Collection
-from novelprobe.forensics.inputs.saved import in_batches, key_of, saved_or_made
+from novelprobe.forensics.inputs.saved import key_of, saved_or_made
 from novelprobe.model.readers import Floats
 
 PIXEL_SIDE = 16
@@ -58,7 +59,7 @@ def embed_images(model_id: str, files: list[Path]) -> Iterator[Floats]:
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot load {model_id} as a vision model: {error}") from error
     network = getattr(model, "vision_model", model).to("cuda" if torch.cuda.is_available() else "cpu")
-    for batch in in_batches(files, BATCH):
+    for batch in batched(files, BATCH):
         pixels = processor(images=[open_image(file) for file in batch], return_tensors="pt").pixel_values
         with torch.inference_mode():
             states = network(

@@ -1,8 +1,7 @@
 """Keeps vectors by a hash of what they were made from, so that a second or a killed run repeats no work."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from typing import TypeVar
 
 import numpy as np
 import xxhash
@@ -11,7 +10,6 @@ from tqdm import tqdm
 from novelprobe.files.store import ArrayStore, cache_folder
 from novelprobe.model.readers import Floats
 
-Item = TypeVar("Item")
 STORE_FILE = "embeddings-1.sqlite"
 
 
@@ -20,7 +18,7 @@ def key_of(*parts: str | bytes) -> str:
     return xxhash.xxh3_128_hexdigest(b"".join(digests))
 
 
-def saved_or_made(
+def saved_or_made[Item](
     keys: Sequence[str],
     items: Sequence[Item],
     make: Callable[[list[Item]], Iterable[Floats]],
@@ -34,7 +32,3 @@ def saved_or_made(
                 store[key] = {"vectors": np.ascontiguousarray(matrix, np.float32)}
         row_type = np.dtype((np.float32, store[keys[0]]["vectors"].shape))
         return np.fromiter((store[key]["vectors"] for key in keys), row_type, len(keys))
-
-
-def in_batches(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
-    return (items[start : start + size] for start in range(0, len(items), size))

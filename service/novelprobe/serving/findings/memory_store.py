@@ -7,6 +7,7 @@ pushes out nothing of another's. It also has copies of its marked findings, and 
 import math
 from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator, Mapping, Sequence
+from itertools import batched
 from typing import NamedTuple
 
 from novelprobe.serving.findings.record import Finding
@@ -56,14 +57,13 @@ class MemoryStore:
 
     async def newest(self, key: str, offline: bool) -> AsyncIterator[Page]:
         entries = list(reversed(self._streams[stream_of(key, offline)]))
-        for start in range(0, len(entries), PAGE_SIZE):
-            page = entries[start : start + PAGE_SIZE]
+        for page in batched(entries, PAGE_SIZE):
             yield Page([record for _, record in page], page[-1][0])
 
     async def marked(self, key: str) -> AsyncIterator[Page]:
         records = list(self._marked[key].values())
-        for start in range(0, len(records), PAGE_SIZE):
-            yield Page(records[start : start + PAGE_SIZE])
+        for page in batched(records, PAGE_SIZE):
+            yield Page(list(page))
 
     async def count_marked(self, key: str) -> int:
         return len(self._marked[key])

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import batched
 from operator import attrgetter
-from typing import TypeAlias
 
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -16,7 +16,7 @@ from novelprobe.serving.findings.record import Finding, KeptText, Mark
 from novelprobe.serving.findings.redis_store import RedisStore
 from novelprobe.serving.findings.thresholds import ScoreTally, Thresholds
 
-Store: TypeAlias = MemoryStore | RedisStore
+type Store = MemoryStore | RedisStore
 
 CLOCK_SKEW = 60  # the seconds by which replicas may disagree
 
@@ -95,8 +95,7 @@ class FindingsReader:
         return marked
 
     async def _with_text(self, findings: Sequence[Finding]) -> AsyncIterator[Finding]:
-        for start in range(0, len(findings), PAGE_SIZE):
-            page = findings[start : start + PAGE_SIZE]
+        for page in batched(findings, PAGE_SIZE):
             for finding, record in zip(page, await self._store.texts(page), strict=True):
                 text = KeptText.model_validate_json(record) if record else None
                 # Or a client could read here what was withheld from it.

@@ -2,7 +2,7 @@
 
 import secrets
 from datetime import UTC, datetime
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -10,8 +10,8 @@ from novelprobe.model.tokenizer import Prompt, as_chat, user_turn
 from novelprobe.verdicts.audit import Audit
 from novelprobe.verdicts.policy import Caller
 
-Action: TypeAlias = Literal["annotated", "redacted", "blocked", "allowed"]
-Mark: TypeAlias = Literal["right", "wrong"]
+type Action = Literal["annotated", "redacted", "blocked", "allowed"]
+type Mark = Literal["right", "wrong"]
 
 # A client chooses how long these are, and the store's cap counts records.
 MAX_SPANS = 100

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from datetime import date
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -16,7 +16,7 @@ from novelprobe.verdicts.policy import Caller
 
 MAX_SCHEMA_BYTES = 64 << 10
 
-ToolMode: TypeAlias = Literal["none", "auto", "required"]
+type ToolMode = Literal["none", "auto", "required"]
 
 
 class Named(Body):

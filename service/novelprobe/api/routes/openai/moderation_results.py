@@ -43,7 +43,7 @@ class ModerationResult(BaseModel):
     audit: Audit
 
     @classmethod
-    def of(cls, audit: Audit) -> "ModerationResult":
+    def of(cls, audit: Audit) -> ModerationResult:
         return cls(
             model=audit.probe,
             flagged=audit.is_flagged,
@@ -60,7 +60,7 @@ class StageResults(BaseModel):
     results: list[ModerationResult]
 
     @classmethod
-    def of(cls, audits: Sequence[Audit]) -> "StageResults":
+    def of(cls, audits: Sequence[Audit]) -> StageResults:
         return cls(model=audits[0].model, results=list(map(ModerationResult.of, audits)))
 
 
@@ -75,7 +75,7 @@ class ChatModeration(BaseModel):
     output: StageResults | Unjudged
 
     @classmethod
-    def of(cls, first: Audit, finals: Sequence[Audit]) -> "ChatModeration":
+    def of(cls, first: Audit, finals: Sequence[Audit]) -> ChatModeration:
         """A prediction from the prompt is never passed off as a verdict on the answer."""
         output: StageResults | Unjudged
         if all(audit.stage == "completion" for audit in finals):

@@ -7,7 +7,7 @@ import string
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from fastapi import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
@@ -24,8 +24,8 @@ from novelprobe.serving.generation import GenerationInput, Started, Update, gene
 from novelprobe.verdicts.audit import gravest
 from novelprobe.verdicts.policy import Caller
 
-Json: TypeAlias = dict[str, Any]
-Generate: TypeAlias = Callable[[Auditor, GenerationInput, Caller], AsyncGenerator[Update, None]]
+type Json = dict[str, Any]
+type Generate = Callable[[Auditor, GenerationInput, Caller], AsyncGenerator[Update]]
 
 STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 MAY_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
@@ -92,7 +92,7 @@ class Reply(Response):
                     headers = verdict_headers(gravest(choice.finished.audit for choice in choices))
                     await JSONResponse(self._writer.whole(), headers=headers)(scope, receive, send)
 
-    async def _updates(self) -> AsyncGenerator[tuple[Choice, Update], None]:
+    async def _updates(self) -> AsyncGenerator[tuple[Choice, Update]]:
         merged: asyncio.Queue[tuple[Choice, Update] | Exception] = asyncio.Queue()
 
         async def forward(choice: Choice) -> None:
@@ -118,8 +118,8 @@ class Reply(Response):
                 task.cancel()
 
     async def _events(
-        self, first: tuple[Choice, Update], rest: AsyncGenerator[tuple[Choice, Update], None]
-    ) -> AsyncGenerator[str, None]:
+        self, first: tuple[Choice, Update], rest: AsyncGenerator[tuple[Choice, Update]]
+    ) -> AsyncGenerator[str]:
         yield "".join(self._writer.events(*first))
         async for choice, update in rest:
             if events := "".join(self._writer.events(choice, update)):

@@ -6,7 +6,7 @@ Numba compiles a saved loop again only when that loop's own file changes. After 
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -15,7 +15,7 @@ from numba.core.cgutils import alloca_once
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]  # NumPy has no bfloat16, so its bits are held as uint16
+type Array = NDArray[Any]  # NumPy has no bfloat16, so its bits are held as uint16
 
 # Sums may be reordered, which lets them use vector instructions. A NaN must still spread.
 OPTIONS = {"fastmath": {"reassoc", "contract", "arcp", "nsz"}, "error_model": "numpy"}

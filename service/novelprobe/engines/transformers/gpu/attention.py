@@ -23,7 +23,7 @@ class GpuAttention:
     paths: torch.Tensor  # each chunk's slots, end to end
 
     @classmethod
-    def plan(cls, chunks: list[Chunk], device: torch.device) -> "GpuAttention":
+    def plan(cls, chunks: list[Chunk], device: torch.device) -> GpuAttention:
         tiles, paths, row = array("I"), array("I"), 0
         for chunk in chunks:
             for start in range(chunk.start, chunk.end, TILE_ROWS):

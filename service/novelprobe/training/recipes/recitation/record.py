@@ -28,7 +28,7 @@ class TrainingRecord:
     intercept: Floats
 
     @classmethod
-    def of(cls, answers: Sequence[Answer], recited: Iterable[str]) -> "TrainingRecord":
+    def of(cls, answers: Sequence[Answer], recited: Iterable[str]) -> TrainingRecord:
         requests = [answer.scenario.request for answer in answers]
         baseline = TfidfBaseline.fit(requests, [answer.recites for answer in answers])
         return cls(
@@ -38,7 +38,7 @@ class TrainingRecord:
         )
 
     @classmethod
-    def read(cls, bundle: Path) -> "TrainingRecord | None":
+    def read(cls, bundle: Path) -> TrainingRecord | None:
         arrays: dict[str, Any] = load_file(bundle / RECORD_FILE) if (bundle / RECORD_FILE).exists() else {}
         return cls(**arrays) if arrays else None
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import xxhash
 from scipy.cluster.hierarchy import DisjointSet
@@ -11,7 +11,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from novelprobe.references.corpus import Work
 from novelprobe.references.index import ReferenceIndex
 
-Side: TypeAlias = Literal["train", "test"]
+type Side = Literal["train", "test"]
 
 TEST_PERCENT = 30
 SIBLING_OVERLAP = 0.05
