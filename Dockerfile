@@ -18,7 +18,7 @@ HEALTHCHECK --start-period=30m \
 ENTRYPOINT ["novelprobe"]
 CMD ["serve"]
 
-FROM python:3.11-slim AS cpu
+FROM python:3.14-slim AS cpu
 # Numba's loops share torch's threads only where the system has OpenMP.
 RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -r /var/lib/apt/lists
 RUN --mount=target=/source \

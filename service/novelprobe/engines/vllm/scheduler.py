@@ -41,7 +41,7 @@ class GatingScheduler(FairScheduler):
             by_client.setdefault(request.client_index, EngineCoreOutputs()).outputs.append(output)
         for output in (output for outputs in by_client.values() for output in outputs.outputs):
             if request := requests.get(output.request_id):
-                work, self._unreported = dict(self._unreported), Counter()
+                work, self._unreported = dict[str, float](self._unreported), Counter()
                 output.kv_transfer_params = wire.Report(
                     job=_plan(request)["job"], readings=vars(request).pop(wire.KEY, []), work=work
                 )
