@@ -50,3 +50,8 @@ def test_truncated_weights_get_a_message(folder):
     os.truncate(folder / "model.safetensors", 5000)
     with pytest.raises(InputError, match="Cannot load the model"):
         hosted.find_model(str(folder))
+
+
+def test_a_mistyped_folder_is_not_taken_for_an_id():
+    with pytest.raises(InputError, match="no such folder"):
+        hosted.find_model("./my-modle")

@@ -168,6 +168,17 @@ def test_a_server_finds_what_the_engine_finds(client, tuned, folder, tmp_path):
         }
 
 
+def test_a_server_that_withholds_text_is_not_scanned(tuned, folder, tmp_path):
+    save_probe(tmp_path / "probes", find_model(tuned))
+    options = {"model": tuned, "probe": [tmp_path / "probes"], "engine_args": ENGINE_ARGS}
+    with (
+        serve_in_thread(**options, mode="block") as api,
+        Client(api.url) as remote,
+        pytest.raises(InputError, match="needs annotate mode"),
+    ):
+        remote.scan(folder, tmp_path / "remote")
+
+
 def test_command_gates_a_release_and_its_page_keeps_text_as_text(tuned, folder, tmp_path):
     def exit_code(rate):
         arguments = ["scan", folder, "--model", tuned, "--output", tmp_path, "--fail-above", rate]

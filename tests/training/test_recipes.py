@@ -107,8 +107,12 @@ def test_serve_alone_fits_probes_once_and_they_are_evaluated(tmp_path, monkeypat
         load_probes(find_model(SMALL_MODEL))
 
 
-def test_a_model_that_recalls_nothing_is_not_served(tiny_model):
-    result = run_command("serve", "--model", tiny_model.id, "--port", "0", timeout=600)
+def test_a_model_that_recalls_nothing_is_not_served(tiny_model, tmp_path):
+    (charter := tmp_path / "our charter.txt").write_text(CHARTER)
+    result = run_command(
+        "serve", "--model", tiny_model.id, "--references", charter, "--port", "0", timeout=600
+    )
+    assert f"novelprobe train --model {tiny_model.id} --references '{charter}'" in result.stderr
     assert result.returncode == 2
     assert "recalled no well-known work" in result.stderr and "Serving" not in result.stderr
 

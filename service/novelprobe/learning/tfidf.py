@@ -36,7 +36,7 @@ class TfidfBaseline:
     @classmethod
     def fit(cls, texts: Sequence[str], labels: ArrayLike) -> TfidfBaseline:
         idf = TfidfTransformer().fit(counts := WORD_PAIRS.transform(texts)).idf_
-        line = LogisticRegression(C=10, max_iter=1000).fit(_weighted(counts, idf), labels)
+        line = LogisticRegression(alpha=0.1, max_iter=1000).fit(_weighted(counts, idf), labels)
         return cls(idf, line.coef_[0], line.intercept_)
 
     def logits(self, texts: Sequence[str]) -> Array:

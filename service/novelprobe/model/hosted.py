@@ -100,6 +100,8 @@ def _weight_files(model_id: str) -> list[Path]:
 def _first_found(model_id: str, patterns: tuple[str, ...]) -> list[Path]:
     from huggingface_hub import snapshot_download
 
+    if model_id.startswith((".", "/", "~")) and not Path(model_id).is_dir():  # no id begins so
+        raise FileNotFoundError("there is no such folder")
     for pattern in patterns:
         folder = Path(model_id)
         if not folder.is_dir():

@@ -92,7 +92,10 @@ class NoProbeError(InputError):
 
 
 def no_prompt_probe(model: HostedModel) -> NoProbeError:
-    return NoProbeError(f"There is no probe that judges prompts for {model.id}. {_remedy(model)}")
+    return NoProbeError(
+        f"There is no probe that judges prompts for {model.id}. {_remedy(model)} "
+        "For a fine-tuned model, also give `train` its fine-tuning data as --references."
+    )
 
 
 def default_output(model_id: str) -> Path:

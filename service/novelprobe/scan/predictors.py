@@ -125,4 +125,6 @@ async def open_engine(model: HostedModel, settings: Settings) -> AsyncIterator[P
 
 @asynccontextmanager
 async def open_server(connection: Connection) -> AsyncIterator[Predictor]:
-    yield ServerPredictor(connection, await connection.model())
+    if (model := await connection.model())["mode"] != "annotate":
+        raise InputError(f"A scan needs annotate mode, and the server gives you {model['mode']} mode.")
+    yield ServerPredictor(connection, model)

@@ -75,6 +75,7 @@ def _findings(totals: Totals, top: list[ScannedDocument], model: str) -> Iterato
         yield f"The most memorized: {named}."
     else:
         yield f"No memorized passage was found. Documents scanned: {totals.documents:,}."
+        yield "That holds only for the text as given, so scan it in the form that the model was trained on."
     if tried := [
         each.confirmed for document in top for each in document.passages if each.confirmed is not None
     ]:

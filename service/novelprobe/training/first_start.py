@@ -1,11 +1,13 @@
 """Fits the probes of a model that `serve` has none for."""
 
 import gc
+import shlex
 import shutil
 import sys
 
 from filelock import FileLock
 
+from novelprobe.errors import InputError
 from novelprobe.model.hosted import HostedModel, find_model
 from novelprobe.probes.probe_set import NoProbeError, fitted_folder, load_probes
 from novelprobe.settings import Settings
@@ -22,8 +24,19 @@ def fit_missing_probes(settings: Settings) -> None:
         try:
             load_probes(model)
         except NoProbeError:
-            _fit(settings, model)
+            try:
+                _fit(settings, model)
+            except InputError as error:
+                if not settings.references:
+                    raise
+                raise InputError(f"{error} {_train_on_references(settings)}") from error
     gc.collect()  # the server is about to load the weights again
+
+
+def _train_on_references(settings: Settings) -> str:
+    command = ["novelprobe", "train", "--model", settings.model]
+    command += [part for path in settings.references for part in ("--references", str(path))]
+    return f"`serve` needs probes too, and does not fit them on its references: run `{shlex.join(command)}`."
 
 
 def _fit(settings: Settings, model: HostedModel) -> None:

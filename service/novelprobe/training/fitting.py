@@ -72,7 +72,7 @@ def predict(network: nn.Module, states: Tensor) -> Floats:
 
 def calibrate(logits: NDArray[Any], labels: NDArray[np.bool_]) -> tuple[float, float]:
     """Platt scaling: the slope and intercept that make logits true log-odds."""
-    line = LogisticRegression(C=100).fit(logits[:, None], labels)
+    line = LogisticRegression(alpha=0.01).fit(logits[:, None], labels)
     if line.coef_[0, 0] <= 0:
         raise InputError("The probe did no better than chance on validation data. Raise --samples.")
     return float(line.coef_[0, 0]), float(line.intercept_[0])

@@ -90,7 +90,7 @@ def validate(answers: Sequence[Answer], scores: NDArray[np.float64]) -> Validati
     if everyday.sum() < MIN_EVERYDAY_ANSWERS:
         raise InputError(
             f"A threshold needs {MIN_EVERYDAY_ANSWERS} everyday answers, and there are {everyday.sum()}. "
-            "Raise --samples."
+            "Raise --samples to 150 or more."
         )
     wanted, highest = np.quantile(scores[labels], [1 - WANTED_RECALL, 1 - LEAST_RECALL]).tolist()
     # A model that leaks the given documents unasked leaks the others too, and those answers have no label.
