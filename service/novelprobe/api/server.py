@@ -1,6 +1,7 @@
 """Runs the application: drains on SIGTERM, and reloads probes and keys on SIGHUP."""
 
 import asyncio
+import atexit
 import gc
 import math
 import multiprocessing
@@ -109,6 +110,7 @@ def serve(settings: Settings) -> None:
         if hasattr(signal, "SIGHUP"):
             signal.signal(signal.SIGHUP, lambda *_: setattr(server, "reload_requested", True))
         gc.freeze()  # otherwise each full collection stalls requests to walk the libraries' objects
+        atexit.register(gc.unfreeze)  # or Triton would report its frozen objects as leaks, into the log
         listener.listen(server.config.backlog)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         log.info(
