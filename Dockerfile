@@ -5,8 +5,6 @@ FROM vllm/vllm-openai:v0.36.0 AS gpu
 # Only uv follows the base image's overrides; pip would downgrade its NCCL.
 RUN --mount=target=/source \
     uv pip install --system --no-cache /source \
-    && uv pip uninstall --system onnxruntime \
-    && uv pip install --system --no-cache onnxruntime-gpu \
     && useradd --uid 10001 --home-dir /data --create-home novelprobe
 ENV HOME=/data NOVELPROBE_HOST=0.0.0.0 NOVELPROBE_ENGINE=vllm VLLM_NO_USAGE_STATS=1
 USER 10001
