@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 
 
 @pytest.mark.parametrize("kind", ["llama", "olmo2"])
-def test_steps_within_a_graph_and_beyond_the_largest_match_transformers(tmp_path, kind):
+def test_small_and_large_steps_match_transformers(tmp_path, kind):
     model = find_model(save_tiny_model(tmp_path, kind, num_key_value_heads=1, vocab_size=2048))
     numbers = np.random.default_rng(0)
     with capture_logs() as logs, closing(start_engine(model, "transformers", {"dtype": "float32"})) as engine:

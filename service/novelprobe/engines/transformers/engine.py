@@ -35,7 +35,6 @@ class TransformersEngine:
         self._stats = EngineStats()
         self._arrivals: queue.SimpleQueue[Sequence | None] = queue.SimpleQueue()
         self._listeners: dict[Sequence, tuple[asyncio.AbstractEventLoop, OutputQueue]] = {}
-        self._undelivered: list[Sequence] = []
         loading: Future[LoadedModel] = Future()
         self._thread = threading.Thread(
             target=self._work, args=(options, readers, loading), name="engine", daemon=True
@@ -92,21 +91,17 @@ class TransformersEngine:
             with torch.inference_mode():
                 while self._receive():
                     threads.adapt()
-                    chunks = self._scheduler.schedule()
-                    # Woken now, the event loop would take Python's lock while the GPU waits for its work.
-                    if not (chunks and self._runner.is_quick_to_launch(chunks)):
-                        self._deliver()
-                    if chunks:
+                    if chunks := self._scheduler.schedule():
                         self._step(chunks)
         except Exception:
             log.exception("The engine loop died")
         finally:
             self.alive = False
             threads.restore()
-            self._undelivered = list(self._listeners)
-            for sequence in self._undelivered:
+            stranded = list(self._listeners)
+            for sequence in stranded:
                 sequence.finish(EngineDeadError("The engine has stopped."))
-            self._deliver()
+            self._deliver(stranded)
 
     def _receive(self) -> bool:
         scheduler = self._scheduler
@@ -123,7 +118,6 @@ class TransformersEngine:
         except Exception:
             self._isolate_failure(sequences)
         else:
-            self._deliver()
             self._stats.steps += 1
             postprocess(chunks, output, self.model.end_tokens, self._stats)
             for chunk in chunks:
@@ -131,7 +125,7 @@ class TransformersEngine:
                     self._stats.decoded_tokens += min(chunk.end, chunk.sequence.next_read) - chunk.start
                 else:
                     self._stats.prefilled_tokens += chunk.size
-        self._undelivered += sequences
+        self._deliver(sequences)
 
     def _isolate_failure(self, suspects: list[Sequence]) -> None:
         """Fails a sequence only once it has failed alone."""
@@ -148,10 +142,9 @@ class TransformersEngine:
             scheduler.forget_cache()
         scheduler.waiting = everyone
 
-    def _deliver(self) -> None:
+    def _deliver(self, sequences: list[Sequence]) -> None:
         by_loop: defaultdict[asyncio.AbstractEventLoop, list[tuple[OutputQueue, Output]]]
         by_loop = defaultdict(list)
-        sequences, self._undelivered = self._undelivered, []
         for sequence in sequences:
             if listener := self._listeners.get(sequence):
                 loop, output_queue = listener

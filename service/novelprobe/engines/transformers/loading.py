@@ -19,12 +19,11 @@ from transformers.quantizers.auto import AutoHfQuantizer
 
 from novelprobe.engines.protocol import Job, Sampling
 from novelprobe.engines.reading import PendingRead
-from novelprobe.engines.transformers import gpu
 from novelprobe.engines.transformers.attention import ATTENTION_NAME
 from novelprobe.engines.transformers.choices import summarize
 from novelprobe.engines.transformers.llama import FusedLlama
 from novelprobe.engines.transformers.packing import pack_linears
-from novelprobe.engines.transformers.runner import BatchedRunner, Runner, SerialRunner, SharedCacheNetwork
+from novelprobe.engines.transformers.runner import BatchedRunner, SerialRunner, SharedCacheNetwork
 from novelprobe.engines.transformers.scheduler import Scheduler
 from novelprobe.engines.transformers.sequence import Sequence
 from novelprobe.engines.transformers.shares import StepSize
@@ -61,7 +60,7 @@ def read_options(arguments: Mapping[str, Any]) -> EngineOptions:
 
 @dataclass(frozen=True)
 class LoadedModel:
-    runner: Runner
+    runner: BatchedRunner | SerialRunner
     scheduler: Scheduler
     dtype: str
     context_length: int
@@ -70,7 +69,7 @@ class LoadedModel:
 def load_model(model: HostedModel, options: EngineOptions, readers: Iterable[Reader]) -> LoadedModel:
     device = torch.device(options.device or ("cuda" if torch.cuda.is_available() else "cpu"))
     if on_gpu := device.type == "cuda":
-        torch.cuda.set_device(device.index or 0)  # Triton and the graphs use this thread's own
+        torch.cuda.set_device(device.index or 0)  # Triton uses this thread's own
     config = AutoConfig.from_pretrained(model.folder, trust_remote_code=False)
     dtype = options.dtype or ("bfloat16" if on_gpu or _is_quick_in_bfloat16(config) else "float32")
     network = _read_network(model, config, dtype).to(device).requires_grad_(False)
@@ -82,7 +81,7 @@ def load_model(model: HostedModel, options: EngineOptions, readers: Iterable[Rea
     else:
         log.warning("This architecture runs one request at a time in each step, with no shared prefixes")
     _release_freed_memory()
-    runner = _batched_runner(network, capacity, model) if batched else SerialRunner(network)
+    runner = BatchedRunner(network, capacity) if batched else SerialRunner(network)
     # No request should wait while these compile or load.
     summarize(torch.zeros((1, 1), dtype=getattr(torch, dtype), device=device), True)
     for reader in readers:
@@ -95,15 +94,6 @@ def load_model(model: HostedModel, options: EngineOptions, readers: Iterable[Rea
         dtype=dtype,
         context_length=min(model.max_positions, capacity, options.max_model_len or capacity),
     )
-
-
-def _batched_runner(network: torch.nn.Module, capacity: int, model: HostedModel) -> Runner:
-    weight = next(network.parameters())
-    if not (weight.is_cuda and gpu.suits(weight)):
-        return BatchedRunner(network, capacity)
-    from novelprobe.engines.transformers.gpu.graphs import GraphedRunner
-
-    return GraphedRunner(network, capacity, model.all_layers)
 
 
 def _is_quick_in_bfloat16(config: Any) -> bool:

@@ -1,6 +1,5 @@
 """Runs the model on a step's chunks."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -26,12 +25,12 @@ def read_rows(chunks: list[Chunk]) -> list[range]:
     return [range(end - len(chunk.read_positions), end) for chunk, end in zip(chunks, ends, strict=True)]
 
 
-def logit_rows(chunks: list[Chunk]) -> list[int]:
+def _logit_rows(chunks: list[Chunk]) -> list[int]:
     pairs = zip(chunks, read_rows(chunks), strict=True)
     return [row for chunk, rows in pairs if chunk.needs_logits for row in rows]
 
 
-def token_table(chunks: list[Chunk]) -> list[list[int]]:
+def _token_table(chunks: list[Chunk]) -> list[list[int]]:
     """The step's tokens, their positions, and the slots that they fill."""
     return [
         [token for chunk in chunks for token in chunk.tokens],
@@ -65,16 +64,7 @@ class SharedCacheNetwork(torch.nn.Module):
         return {layer: output.hidden_states[layer][0] for layer in layers}, logits
 
 
-class Runner(ABC):
-    @abstractmethod
-    def forward(self, chunks: list[Chunk]) -> StepOutput: ...
-
-    def is_quick_to_launch(self, chunks: list[Chunk]) -> bool:
-        """Whether `forward` returns at once, and leaves the work to a GPU."""
-        return False
-
-
-class BatchedRunner(Runner):
+class BatchedRunner:
     """One unpadded forward pass for all chunks, on the shared KV cache."""
 
     def __init__(self, network: torch.nn.Module, capacity: int) -> None:
@@ -83,13 +73,13 @@ class BatchedRunner(Runner):
 
     def forward(self, chunks: list[Chunk]) -> StepOutput:
         on_device = partial(torch.tensor, dtype=torch.long, device=self._like.device)
-        tokens, positions, slots = map(on_device, token_table(chunks))
+        tokens, positions, slots = map(on_device, _token_table(chunks))
         layout = StepLayout(self._cache, slots, plan_attention(chunks, self._like))
         layers = {layer for chunk in chunks for layer in chunk.sequence.layers}
-        return StepOutput(*self._network(tokens, positions, layout, layers, on_device(logit_rows(chunks))))
+        return StepOutput(*self._network(tokens, positions, layout, layers, on_device(_logit_rows(chunks))))
 
 
-class SerialRunner(Runner):
+class SerialRunner:
     """One pass a chunk on the model's own cache, for architectures that the batched runner cannot host."""
 
     def __init__(self, network: Any) -> None:
@@ -115,7 +105,7 @@ class SerialRunner(Runner):
 
     def _forward_one(self, chunk: Chunk) -> StepOutput:
         sequence = chunk.sequence
-        rows = logit_rows([chunk])
+        rows = _logit_rows([chunk])
         positions = torch.arange(chunk.start, chunk.end, device=self._network.device)[None]
         output = (self._network if rows else self._network.base_model)(
             torch.tensor([chunk.tokens], device=self._network.device),

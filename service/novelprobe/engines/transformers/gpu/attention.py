@@ -17,7 +17,7 @@ BLOCK_BYTES = 16384  # five blocks fit in the shared memory of the smallest GPUs
 
 @dataclass(frozen=True)
 class GpuAttention:
-    """A tile is a few rows of one chunk. Only these tables change between steps, so a graph can replay it."""
+    """A tile is a few rows of one chunk."""
 
     tiles: torch.Tensor  # [tiles, 4]: the first row, the number of rows, the first position, the path's start
     paths: torch.Tensor  # each chunk's slots, end to end
